@@ -1,0 +1,1 @@
+sets_SOURCES += bin/sets/commands.h bin/sets/main.c bin/sets/tool.c

@@ -1,0 +1,23 @@
+#include "config.h"
+
+#include "daemon/service.h"
+
+const struct sets_service *const sets_services[] = {
+#ifdef SETS_WITH_DAEMON
+	&sets_service_control,
+	&sets_service_store,
+#endif
+#ifdef SETS_WITH_VAULT
+	&sets_service_keys,
+#endif
+#ifdef SETS_WITH_WRITE
+	&sets_service_write,
+#endif
+#ifdef SETS_WITH_WATCH
+	&sets_service_watch,
+#endif
+#ifdef SETS_WITH_GUEST
+	&sets_service_guest,
+#endif
+	NULL,
+};

@@ -1,0 +1,3 @@
+# The shim compiles these too.
+NAME_FILES = libsets/name/cue.c libsets/name/cue.h libsets/name/name.c libsets/name/name.h
+libcore_la_SOURCES += $(NAME_FILES)

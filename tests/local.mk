@@ -1,0 +1,17 @@
+# `make check` runs the cmocka programs. `make stage` installs the product below the build
+# folder, where tests/run and the benchmarks find it.
+
+if HAVE_CMOCKA
+check_PROGRAMS += $(UNIT_TESTS)
+TESTS = $(UNIT_TESTS)
+endif
+UNIT_LDADD = $(LDADD) $(CMOCKA_LIBS)
+
+.PHONY: stage
+stage: all $(check_PROGRAMS)
+	$(AM_V_at)$(MAKE) $(AM_MAKEFLAGS) -s install prefix='$(abs_builddir)/stage' >stage.log 2>&1 || \
+		{ cat stage.log; exit 1; }
+
+CLEANFILES += stage.log
+clean-local:
+	rm -rf stage
