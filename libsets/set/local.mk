@@ -1,0 +1,1 @@
+include_HEADERS += libsets/include/sets.h
