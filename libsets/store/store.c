@@ -63,6 +63,19 @@ int sets_store_init(struct sets_store *store, struct sets_call *call,
 	return id ? 0 : sets_fail_errno(call, ENOMEM);
 }
 
+void *sets_store_new(struct sets_call *call, size_t size, const struct sets_store_ops *ops,
+		     char *id)
+{
+	struct sets_store *store = calloc(1, size);
+
+	if (store && !sets_store_init(store, call, ops, id))
+		return store;
+	sets_fail_errno(call, ENOMEM);
+	free(store);
+	free(id);
+	return NULL;
+}
+
 struct sets_store *sets_store_hold(struct sets_store *store)
 {
 	atomic_fetch_add(&store->references, 1);

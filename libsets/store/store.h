@@ -57,6 +57,7 @@ enum {
 /* Flags of open. They are hints, and change only what is fetched when. */
 enum {
 	SETS_OPEN_SEQUENTIAL = 1, /* it will be read from start to end */
+	SETS_OPEN_DIR = 2,	  /* the name was spelt with a slash after it */
 };
 
 /* Flags of rename. */
@@ -195,6 +196,9 @@ struct sets_store_ops {
 /* Set up the embedded struct with one reference. It takes id, and fails if that is NULL. */
 int sets_store_init(struct sets_store *store, struct sets_call *call,
 		    const struct sets_store_ops *ops, char *id);
+/* The same, in `size` new zeroed bytes that start with the struct; or NULL. */
+void *sets_store_new(struct sets_call *call, size_t size, const struct sets_store_ops *ops,
+		     char *id);
 struct sets_store *sets_store_hold(struct sets_store *store);
 void sets_store_release(struct sets_store *store); /* takes NULL */
 

@@ -1,0 +1,44 @@
+#include "config.h"
+
+#include "layer/settings.h"
+
+#include "base/value.h"
+
+#include <errno.h>
+
+/* It is part of the address, and was read before the walk. */
+static int apply_query(struct sets_call *call, const char *value)
+{
+	(void)call;
+	(void)value;
+	return 0;
+}
+
+static int apply_max_age(struct sets_call *call, const char *value)
+{
+	int64_t age;
+
+	if (sets_parse_duration(value, &age))
+		return -1;
+	call->fresh_after = sets_wall() - age;
+	return 0;
+}
+
+static const struct {
+	int (*apply)(struct sets_call *call, const char *value);
+	const char *takes;
+} settings[SETS_CUES] = {
+	[SETS_CUE_QUERY] = {apply_query, ""},
+	[SETS_CUE_MAX_AGE] = {apply_max_age, "a number of seconds"},
+};
+
+int sets_cue_apply(struct sets_call *call, enum sets_cue cue, const char *value)
+{
+	if (!settings[cue].apply)
+		return sets_fail(call, ENOTSUP, "this version does not have the cue %s",
+				 sets_cues[cue].name);
+	if (settings[cue].apply(call, value))
+		return sets_fail(call, EINVAL, "%s takes %s, not '%s'", sets_cues[cue].name,
+				 settings[cue].takes, value);
+	return 0;
+}
