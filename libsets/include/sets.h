@@ -167,7 +167,7 @@ enum sets_trait {
 	SETS_IS_LOCAL = 1 << 1,	  /* the kernel knows it by sets_name(): sets_fd() costs nothing */
 	SETS_IS_STDIN = 1 << 2,	  /* its name is "-" */
 	SETS_IS_LOOP = 1 << 3,	  /* a failed directory, which is its own ancestor */
-	SETS_IS_UNPACKED = 1 << 4 /* decoded by sets_unpack(): it has only sets_read() */
+	SETS_IS_UNPACKED = 1 << 4 /* decoded by sets_leaves(): it has only sets_read() */
 };
 
 unsigned sets_traits(const struct sets_member *member);
@@ -221,11 +221,11 @@ int sets_fd(struct sets_member *member);
  * depth; or on the member itself if it is neither. Call it before reading. Returns 0, what the
  * function returned to end it, or -1 if the member has failed.
  */
-int sets_unpack(struct sets_member *member, sets_member_fn *function, void *arg);
+int sets_leaves(struct sets_member *member, sets_member_fn *function, void *arg);
 
 /*
  * Call a function on each entry of a directory or an archive, without . and .., unfiltered and as
- * the store gives them. Returns as sets_unpack() does.
+ * the store gives them. Returns as sets_leaves() does.
  */
 int sets_list(struct sets_member *directory, sets_member_fn *function, void *arg);
 /* Keep the entry that sets_list() has passed, for the caller to release. Returns it. */
