@@ -1,0 +1,3 @@
+check_PROGRAMS += bench/relay
+bench_relay_SOURCES = bench/relay.c
+bench_relay_LDADD = libcore.la
