@@ -4,6 +4,8 @@
 
 #include "base/call.h"
 
+#include <stdio.h>
+
 typedef int sets_command_fn(int argc, char **argv);
 
 sets_command_fn sets_command_status, sets_command_stop, sets_command_cache;
@@ -15,6 +17,12 @@ sets_command_fn sets_command_sync;
 sets_command_fn sets_command_key, sets_command_vault;
 sets_command_fn sets_command_watch;
 sets_command_fn sets_command_cp;
+
+/* Print the writes that are kept undelivered, for `sets status` when no daemon runs. */
+void sets_command_list_kept(void);
+
+/* Print text that may come from a server, so that it cannot drive the terminal. */
+void sets_command_put(const char *text, FILE *out);
 
 /* Print "sets: NAME: CAUSE" on stderr, without the name if it is NULL, and return 1. */
 int sets_command_fail(const char *name, const struct sets_call *call);

@@ -1,1 +1,1 @@
-sets_SOURCES += bin/sets/commands.h bin/sets/main.c bin/sets/tool.c
+sets_SOURCES += bin/sets/commands.h bin/sets/control.c bin/sets/main.c bin/sets/tool.c

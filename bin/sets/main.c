@@ -48,23 +48,20 @@ static const struct command {
 	{"watch", "[OPTION...] PATH [-- HANDLER...]", "let a program decide what a file does",
 	 sets_command_watch, true},
 #endif
-#ifdef SETS_WITH_DAEMON
 	{"status", "", "show the daemon, its cache and its servers", sets_command_status, false},
 	{"stop", "", "stop the daemon", sets_command_stop, false},
 	{"cache", "clear", "empty the cache", sets_command_cache, false},
-#endif
 };
 
 static const struct command *running;
 
-/* Names and causes may come from a server, so they must not drive the terminal. */
-static void put_text(const char *text)
+void sets_command_put(const char *text, FILE *out)
 {
 	for (const unsigned char *at = (const unsigned char *)text; *at; at++) {
 		if (*at < ' ' || *at == 0x7f)
-			fprintf(stderr, "\\%03o", *at);
+			fprintf(out, "\\%03o", *at);
 		else
-			fputc(*at, stderr);
+			fputc(*at, out);
 	}
 }
 
@@ -74,10 +71,10 @@ int sets_command_fail(const char *name, const struct sets_call *call)
 
 	fputs("sets: ", stderr);
 	if (name && sets_name_public(name, shown, sizeof(shown)) >= 0) {
-		put_text(shown);
+		sets_command_put(shown, stderr);
 		fputs(": ", stderr);
 	}
-	put_text(call->cause);
+	sets_command_put(call->cause, stderr);
 	fputc('\n', stderr);
 	return 1;
 }

@@ -1,0 +1,2 @@
+bin_PROGRAMS += setsd
+setsd_SOURCES = bin/setsd/main.c

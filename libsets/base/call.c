@@ -6,6 +6,7 @@
 #include <poll.h>
 #include <stdarg.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <time.h>
 #include <unistd.h>
@@ -38,6 +39,33 @@ int64_t sets_wall(void)
 void sets_call_init(struct sets_call *call)
 {
 	*call = (struct sets_call){.fresh_after = sets_wall()};
+}
+
+struct sets_call *sets_call_keep(const struct sets_call *call)
+{
+	char *const *env = call->env ? call->env : environ;
+	size_t count = 0, size = call->cwd ? strlen(call->cwd) + 1 : 0;
+
+	for (; env && env[count]; count++)
+		size += strlen(env[count]) + 1;
+	struct sets_call *copy = malloc(sizeof(*copy) + (count + 1) * sizeof(*env) + size);
+	if (!copy)
+		return NULL;
+
+	char **entries = (char **)(copy + 1), *text = (char *)(entries + count + 1);
+	*copy = *call;
+	copy->env = entries;
+	copy->stop = NULL;
+	copy->peer = NULL;
+	copy->deadline = 0;
+	for (size_t i = 0; i < count; i++) {
+		entries[i] = text;
+		text = stpcpy(text, env[i]) + 1;
+	}
+	entries[count] = NULL;
+	if (call->cwd)
+		copy->cwd = memcpy(text, call->cwd, strlen(call->cwd) + 1);
+	return copy;
 }
 
 const char *sets_call_getenv(const struct sets_call *call, const char *name)

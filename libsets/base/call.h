@@ -46,6 +46,12 @@ struct sets_call {
 /* A call for this process, with no deadline, that trusts nothing cached before now. */
 void sets_call_init(struct sets_call *call);
 
+/*
+ * A copy for work that outlives the call, with its own environment and no stop, peer or deadline;
+ * or NULL. free() it.
+ */
+struct sets_call *sets_call_keep(const struct sets_call *call);
+
 /* The asking process's variable, or NULL if it is unset or empty. */
 const char *sets_call_getenv(const struct sets_call *call, const char *name);
 

@@ -5,3 +5,6 @@ libcore_la_SOURCES += \
 	libsets/base/map.c libsets/base/map.h \
 	libsets/base/task.c libsets/base/task.h \
 	libsets/base/value.c libsets/base/value.h
+
+liblayers_la_SOURCES += libsets/base/settings.c libsets/base/settings.h
+liblayers_la_LIBADD += $(INIH_LIBS)

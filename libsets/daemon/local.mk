@@ -1,1 +1,4 @@
-libserver_la_SOURCES += libsets/daemon/service.h libsets/daemon/services.c
+libserver_la_SOURCES += \
+	libsets/daemon/connection.c libsets/daemon/control.c libsets/daemon/daemon.h \
+	libsets/daemon/handles.c libsets/daemon/server.c \
+	libsets/daemon/service.h libsets/daemon/services.c libsets/daemon/store.c

@@ -27,12 +27,6 @@ int sets_request_check(struct sets_request *request);
 /* Take over the socket of a request with id 0. Nothing more is sent on it or read from it. */
 int sets_request_take_socket(struct sets_request *request);
 
-/*
- * A copy of a call for work that outlives its request, with its own environment and no stop, peer
- * or deadline. free() it.
- */
-struct sets_call *sets_call_keep(const struct sets_call *call);
-
 struct sets_handler {
 	uint32_t op;
 	/* It has a thread to itself. Returning 0 sends out as the DONE; -1 sends the call's error.
@@ -49,6 +43,8 @@ struct sets_service {
 	struct sets_store *(*wrap)(struct sets_call *call, struct sets_store *space);
 	/* Asked about once a second: whether it has a reason to keep an idle daemon running. */
 	bool (*busy)(void);
+	/* For `sets cache clear`: forget what can be fetched or computed again. */
+	void (*clear)(void);
 	/* Add whole lines to `sets status`. */
 	void (*status)(struct sets_buf *text);
 	/* Before the daemon exits, with requests cancelled: store what would be lost. */

@@ -3,10 +3,8 @@
 #include "daemon/service.h"
 
 const struct sets_service *const sets_services[] = {
-#ifdef SETS_WITH_DAEMON
 	&sets_service_control,
 	&sets_service_store,
-#endif
 #ifdef SETS_WITH_VAULT
 	&sets_service_keys,
 #endif

@@ -304,6 +304,17 @@ static int space_sync(struct sets_store *space, struct sets_call *call, const ch
 	return at_name(space, call, name, SETS_WALK_FOLLOW, attempt_sync, NULL);
 }
 
+static int attempt_may_write(struct sets_call *call, const struct sets_walked *at, void *arg)
+{
+	(void)arg;
+	return sets_store_may_write(at->place.store, call, at->place.path);
+}
+
+static int space_may_write(struct sets_store *space, struct sets_call *call, const char *name)
+{
+	return at_name(space, call, name, SETS_WALK_FOLLOW, attempt_may_write, NULL);
+}
+
 static void space_destroy(struct sets_store *space)
 {
 	sets_space_forget(space);
@@ -327,6 +338,7 @@ struct sets_store *sets_space_new(struct sets_call *call, const struct sets_laye
 		.symlink = space_symlink,
 		.set_attributes = space_set_attributes,
 		.sync = space_sync,
+		.may_write = space_may_write,
 		.destroy = space_destroy,
 	};
 	struct sets_space *space = sets_store_new(call, sizeof(*space), &ops, strdup("space"));

@@ -30,7 +30,8 @@ struct sets_store *sets_space_new(struct sets_call *call, const struct sets_laye
 struct sets_place {
 	struct sets_store *store;
 	char *path;
-	/* Its name under /sets, with links and ".." resolved and its cues kept. */
+	/* Its name under /sets, with links and ".." resolved and its cues kept. That of an
+	 * archive's root ends with a slash. */
 	char *name;
 	/* The same for all names of this file: the store's id, a newline and the path. */
 	char *key;

@@ -186,14 +186,19 @@ static bool is_local(struct walk *walk)
 	return !top(walk)->boundary && walk->steps[0].store == sets_store_local();
 }
 
+/* Whether a step is the way into a file, which has no component of its own. */
+static bool is_unspelt(struct walk *walk, size_t step)
+{
+	return step && walk->steps[step].name_end == walk->steps[step - 1].name_end;
+}
+
 static int go_up(struct walk *walk, bool linked)
 {
 	size_t target = walk->depth - 1;
 
 	/* To the user a cue is a component like any other, but no link was made with one in mind.
 	 */
-	while (target && walk->steps[target].is_cue &&
-	       (linked || walk->steps[target].name_end == walk->steps[target - 1].name_end))
+	while (target && walk->steps[target].is_cue && (linked || is_unspelt(walk, target)))
 		target--;
 	if (linked && !is_local(walk) && target <= top(walk)->boundary)
 		return sets_fail(walk->call, EXDEV, "a link leads outside its store");
@@ -422,7 +427,9 @@ static int describe(struct walk *walk, struct sets_walked *walked)
 	place->store = sets_store_hold(last->store);
 	place->path = strdup(current_path(walk));
 	/* Under /sets, a real file with a cue's name would be taken for the cue. */
-	place->name = strdup(walk->name.data + (last->disguised ? strlen(LOCAL_ROOT) : 0));
+	place->name =
+		sets_format("%s%s", walk->name.data + (last->disguised ? strlen(LOCAL_ROOT) : 0),
+			    is_unspelt(walk, walk->depth - 1) ? "/" : "");
 	place->key = sets_format("%s\n%s", last->store->id, current_path(walk));
 	walked->ordinary = last->ordinary;
 	walked->guessed = walk->guessed;

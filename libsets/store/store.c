@@ -174,3 +174,10 @@ int sets_store_sync(struct sets_store *store, struct sets_call *call, const char
 {
 	return store->ops->sync ? store->ops->sync(store, call, path) : 0;
 }
+
+int sets_store_may_write(struct sets_store *store, struct sets_call *call, const char *path)
+{
+	if (store->ops->may_write)
+		return store->ops->may_write(store, call, path);
+	return store->ops->commit ? 0 : sets_fail_errno(call, EROFS);
+}

@@ -188,6 +188,17 @@ struct sets_store_ops {
 			      const struct sets_attributes *attributes);
 	/* Optional: make what was done to a file, or in a directory, survive a power cut. */
 	int (*sync)(struct sets_store *store, struct sets_call *call, const char *path);
+	/* Optional: fail as a commit would for want of the right, without writing. */
+	int (*may_write)(struct sets_store *store, struct sets_call *call, const char *path);
+
+	/*
+	 * Of a store that encrypts: append to out the bytes under a key that this user can get
+	 * again, and the reverse. They let a write that cannot be delivered be kept on a disk.
+	 */
+	int (*seal)(struct sets_store *store, struct sets_call *call, const void *bytes,
+		    size_t length, struct sets_buf *out);
+	int (*unseal)(struct sets_store *store, struct sets_call *call, const void *bytes,
+		      size_t length, struct sets_buf *out);
 
 	/* Free the implementation's struct and what it holds; the id is freed for it. */
 	void (*destroy)(struct sets_store *store);
@@ -226,6 +237,7 @@ int sets_store_symlink(struct sets_store *store, struct sets_call *call, const c
 int sets_store_set_attributes(struct sets_store *store, struct sets_call *call, const char *path,
 			      const struct sets_attributes *attributes);
 int sets_store_sync(struct sets_store *store, struct sets_call *call, const char *path);
+int sets_store_may_write(struct sets_store *store, struct sets_call *call, const char *path);
 
 /* dir/name as a new string, or NULL. Either may be "". */
 char *sets_path_join(const char *dir, const char *name);

@@ -1,0 +1,41 @@
+/* What the files of the daemon's core share. */
+#ifndef SETS_DAEMON_DAEMON_H
+#define SETS_DAEMON_DAEMON_H
+
+#include "daemon/service.h"
+
+/*
+ * Become the instance's daemon, and serve until idle or told to stop. ready() is called once
+ * clients can connect, to this daemon or to another that was there first.
+ */
+int sets_daemon_run(struct sets_call *call, void (*ready)(void));
+
+/* Begin to stop. The socket, unless it is -1, gets a DONE with this id when that is over. */
+void sets_daemon_stop(int socket, uint32_t id);
+
+int64_t sets_daemon_started(void);
+
+/* Serve a client on a thread of its own. It takes the socket. */
+void sets_connection_start(int socket);
+
+size_t sets_connection_count(void);
+
+/* Hang up on every client, and wait a few seconds for their requests to end. */
+void sets_connections_end(void);
+
+/* The files that a connection holds open. They are closed with it. */
+struct sets_handles;
+struct sets_handles *sets_connection_handles(struct sets_connection *connection);
+struct sets_handles *sets_handles_new(void);
+void sets_handles_free(struct sets_handles *handles);
+
+/* Takes the file, on failure too. Returns a handle above 0, or -1. */
+int64_t sets_handles_add(struct sets_handles *handles, struct sets_call *call,
+			 struct sets_file *file);
+
+/* Each successful borrow is matched by a drop; one more drop, with `closing`, closes the file. */
+struct sets_file *sets_handles_borrow(struct sets_handles *handles, struct sets_call *call,
+				      int64_t handle);
+void sets_handles_drop(struct sets_handles *handles, int64_t handle, bool closing);
+
+#endif
