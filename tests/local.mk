@@ -8,7 +8,7 @@ endif
 UNIT_LDADD = $(LDADD) $(CMOCKA_LIBS)
 
 .PHONY: stage
-stage: all $(check_PROGRAMS)
+stage: all-am $(check_PROGRAMS)
 	$(AM_V_at)$(MAKE) $(AM_MAKEFLAGS) -s install prefix='$(abs_builddir)/stage' >stage.log 2>&1 || \
 		{ cat stage.log; exit 1; }
 

@@ -11,6 +11,7 @@ struct sets_attachment {
 	const char *path;  /* in lower, with no links in it */
 	const char *value; /* what follows the cue's =, or NULL */
 	const char *id;	   /* for the new store: the same for the same attachment */
+	const char *name;  /* the path's name under /sets, as in struct sets_place */
 };
 
 struct sets_layer {

@@ -129,7 +129,8 @@ static int push_entry(struct walk *walk, const char *component)
 static int push_layer(struct walk *walk, const struct sets_layer *layer, const char *cue,
 		      const char *value, const struct sets_stat *file)
 {
-	struct sets_attachment at = {top(walk)->store, current_path(walk), value, NULL};
+	struct sets_attachment at = {top(walk)->store, current_path(walk), value, NULL,
+				     walk->name.data};
 
 	if (top(walk)->layers == LAYERS_MAX)
 		return sets_fail(walk->call, ELOOP, "more than %d layers", LAYERS_MAX);

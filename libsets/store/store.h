@@ -191,15 +191,6 @@ struct sets_store_ops {
 	/* Optional: fail as a commit would for want of the right, without writing. */
 	int (*may_write)(struct sets_store *store, struct sets_call *call, const char *path);
 
-	/*
-	 * Of a store that encrypts: append to out the bytes under a key that this user can get
-	 * again, and the reverse. They let a write that cannot be delivered be kept on a disk.
-	 */
-	int (*seal)(struct sets_store *store, struct sets_call *call, const void *bytes,
-		    size_t length, struct sets_buf *out);
-	int (*unseal)(struct sets_store *store, struct sets_call *call, const void *bytes,
-		      size_t length, struct sets_buf *out);
-
 	/* Free the implementation's struct and what it holds; the id is freed for it. */
 	void (*destroy)(struct sets_store *store);
 };
