@@ -380,6 +380,20 @@ static int local_sync(struct sets_store *store, struct sets_call *call, const ch
 	return result;
 }
 
+static int local_may_write(struct sets_store *store, struct sets_call *call, const char *path)
+{
+	char full[PATH_MAX];
+
+	(void)store;
+	if (absolute(call, path, full))
+		return -1;
+	if (faccessat(AT_FDCWD, full, W_OK, AT_EACCESS) && errno != ENOENT)
+		return sets_fail_errno(call, errno);
+	/* Even a patch needs the directory, for its journal. */
+	strrchr(full, '/')[1] = '\0';
+	return faccessat(AT_FDCWD, full, W_OK, AT_EACCESS) ? sets_fail_errno(call, errno) : 0;
+}
+
 struct sets_store *sets_store_local(void)
 {
 	static const struct sets_store_ops ops = {
@@ -395,6 +409,7 @@ struct sets_store *sets_store_local(void)
 		.symlink = local_symlink,
 		.set_attributes = local_set_attributes,
 		.sync = local_sync,
+		.may_write = local_may_write,
 	};
 	static char id[] = "file";
 	static struct sets_store store = {.ops = &ops, .references = UINT_MAX / 2, .id = id};
