@@ -89,6 +89,14 @@ int sets_fail(struct sets_call *call, int error, const char *format, ...)
 	memcpy(call->cause, cause, strlen(cause) + 1);
 	call->error = error;
 	call->transient = false;
+	call->retry_after = 0;
+	return -1;
+}
+
+int sets_fail_for_now(struct sets_call *call, int error, const char *cause)
+{
+	sets_fail(call, error, "%s", cause);
+	call->transient = true;
 	return -1;
 }
 

@@ -37,9 +37,13 @@ struct sets_call {
 	unsigned width; /* requests at once to one host; 0 to adapt */
 	bool guest;	/* it comes from the shim */
 	bool whole;	/* .WholeFile */
+	int64_t timeout; /* how long a server may say nothing; fetch/ sets it for a remote store */
+	bool multiplexed; /* set by a store whose requests share a connection */
 
 	int error;
 	bool transient; /* the same request may succeed if it is tried again */
+	/* With EAGAIN, a server's plea to slow down: how long it asked for, or 0. */
+	int64_t retry_after;
 	char cause[SETS_CAUSE_MAX];
 };
 
@@ -61,6 +65,9 @@ int sets_fail(struct sets_call *call, int error, const char *format, ...)
 
 /* The same, with strerror(error) as the cause. */
 int sets_fail_errno(struct sets_call *call, int error);
+
+/* The same, for a failure that may not happen again. */
+int sets_fail_for_now(struct sets_call *call, int error, const char *cause);
 
 /* The same, with the failure of another call. */
 int sets_fail_as(struct sets_call *call, const struct sets_call *failed);

@@ -118,6 +118,8 @@ static void answer(struct sets_request *request, int (*serve)(struct sets_reques
 		if (send_reply(request, SETS_OP_FAIL))
 			shutdown(request->connection->socket, SHUT_RDWR);
 	}
+	if (request->after)
+		request->after(request->after_arg);
 	request->out.data = NULL;
 	sets_buf_free(&request->out_payload);
 }

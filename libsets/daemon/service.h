@@ -16,6 +16,9 @@ struct sets_request {
 	struct sets_buf out_payload;
 	pid_t pid; /* of the asker */
 	struct sets_connection *connection;
+	/* If set, called once the reply is sent and out.fd is closed, on failure too. */
+	void (*after)(void *arg);
+	void *after_arg;
 };
 
 /* Send what is in out and out_payload as a PART, and empty them. */
