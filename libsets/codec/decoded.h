@@ -8,6 +8,7 @@
 #ifndef SETS_CODEC_DECODED_H
 #define SETS_CODEC_DECODED_H
 
+#include "codec/cache.h"
 #include "codec/codec.h"
 
 /*
@@ -18,6 +19,10 @@
 struct sets_file *sets_decoded_open(struct sets_call *call, const struct sets_codec *codec,
 				    struct sets_file *raw, const struct sets_store *store,
 				    const char *path);
+
+/* The same, for a file that is inside another. */
+struct sets_file *sets_decoded_open_as(struct sets_call *call, const struct sets_codec *codec,
+				       struct sets_file *raw, const struct sets_identity *identity);
 
 /* The size of the content of any file, reading to its end if that is the only way; or -1. */
 int64_t sets_decoded_size(struct sets_file *file, struct sets_call *call);

@@ -24,6 +24,8 @@ struct sets_packed {
 	struct sets_stream *rest;
 	struct sets_file
 		*file; /* optional: the same bytes, from the first, for formats that seek */
+	/* It is not secret, so a big zip or 7z that cannot seek may be set aside on disk. */
+	bool may_spill;
 };
 
 /* A regular file that is neither compressed nor an archive. Valid during the callback. */
