@@ -243,7 +243,7 @@ static void sweep_scene(const char *stored)
 	rig_text(before, SCENE_SIZE);
 	memcpy(after, before, SCENE_SIZE);
 	(scene->noisy ? rig_noise : rig_text)(after + scene->extent.offset,
-					      scene->whole ? scene->length : scene->extent.length);
+					      scene->whole ? scene->length : (size_t)scene->extent.length);
 	for (int fault = 0; fault < RIG_FAULTS; fault++) {
 		int step = 0, result;
 

@@ -13,6 +13,7 @@ liblayers_la_SOURCES += \
 	libsets/layer/compress/view.c libsets/layer/compress/view.h \
 	libsets/layer/compress/writer.c
 sets_SOURCES += bin/sets/compress.c
+dist_man_MANS += man/sets-compress.1
 
 STORE_RIG = tests/unit/store_rig.c tests/unit/store_rig.h
 UNIT_TESTS += tests/unit/local_commit tests/unit/compress
@@ -20,3 +21,7 @@ tests_unit_local_commit_SOURCES = tests/unit/local_commit.c $(STORE_RIG)
 tests_unit_local_commit_LDADD = $(UNIT_LDADD)
 tests_unit_compress_SOURCES = tests/unit/compress.c $(STORE_RIG)
 tests_unit_compress_LDADD = $(UNIT_LDADD)
+
+check_PROGRAMS += bench/view
+bench_view_SOURCES = bench/view.c
+bench_view_LDADD = liblayers.la libcore.la
