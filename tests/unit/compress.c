@@ -410,6 +410,8 @@ static void a_log_can_be_read_while_another_process_appends(void **state)
 	assert_int_equal(status, 0);
 }
 
+static const struct sets_store_ops *real;
+
 /* A lower store that reads its content twice, as one does that must repeat an upload. */
 static int commit_twice(struct sets_store *store, struct sets_call *own, const char *path,
 			const struct sets_change *change, struct sets_stat *st)
@@ -419,12 +421,12 @@ static int commit_twice(struct sets_store *store, struct sets_call *own, const c
 	assert_ok(sets_file_slurp(change->content, own, SIZE_MAX, &first));
 	assert_true(rig_file_holds(change->content, first.data, first.length));
 	sets_buf_free(&first);
-	return sets_store_local()->ops->commit(store, own, path, change, st);
+	return real->commit(store, own, path, change, st);
 }
 
 static void content_bigger_than_the_window_can_be_read_again(void **state)
 {
-	const struct sets_store_ops *real = sets_store_local()->ops;
+	real = sets_store_local()->ops;
 	struct sets_store_ops ops = *real;
 
 	(void)state;
@@ -636,7 +638,7 @@ static void damage_is_never_a_quiet_end(void **state)
 	}
 }
 
-int main(void)
+int main(int argc, char **argv)
 {
 	const struct CMUnitTest tests[] = {
 		RIG_TEST(random_operations_match_a_model),
@@ -657,5 +659,7 @@ int main(void)
 		RIG_TEST(damage_is_never_a_quiet_end),
 	};
 
+	if (argc > 1)
+		cmocka_set_test_filter(argv[1]);
 	return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -117,9 +117,9 @@ static int load(struct reader *self, struct sets_call *call, struct sets_file *f
 	}
 }
 
-static int decode(struct slot *slot, struct sets_call *call, const struct version *version,
-		  size_t number, void *plain)
+static int decode(struct slot *slot, struct sets_call *call, size_t number, void *plain)
 {
+	const struct version *version = &slot->reader->own;
 	const struct sets_block *block = &version->index.blocks[number];
 	size_t stored = (size_t)block->stored;
 	char *frame = sets_buf_room(&slot->stored, stored);
@@ -137,30 +137,35 @@ static int decode(struct slot *slot, struct sets_call *call, const struct versio
 	return 0;
 }
 
-/* What the later version has where our block was. 1 if that is the same; 0 if not. */
-static int decode_later(struct reader *self, struct slot *slot, struct sets_call *call,
-			const struct sets_block *ours, char *plain)
+/* What the later version has where our block was. ESTALE unless that is the same. */
+static int decode_later(struct reader *self, struct sets_call *call, const struct sets_block *ours,
+			char *plain)
 {
 	const struct sets_index *index = &self->later.index;
-	int64_t at = ours->start, end = at + ours->length;
-	char *whole = malloc(index->shape.block_size);
-	int result = whole ? end <= index->size : sets_fail_errno(call, ENOMEM);
+	int64_t done = 0;
+	ssize_t got = ours->start + ours->length <= index->size;
 
-	while (result > 0 && at < end) {
-		size_t number = sets_index_find(index, at);
-		const struct sets_block *block = &index->blocks[number];
-		int64_t length = MIN(end, block->start + block->length) - at;
+	while (got > 0 && done < ours->length) {
+		const struct sets_block *block =
+			&index->blocks[sets_index_find(index, ours->start + done)];
+		struct sets_file_stream frame = sets_stream_of_file(self->later.raw, block->at);
+		struct sets_stream *content = sets_decode(call, &sets_codec_zstd, &frame.stream);
+		int64_t at = block->start, end = MIN(at + block->length, ours->start + ours->length);
 
-		if (block->length > index->shape.block_size)
-			result = 0;
-		else if (decode(slot, call, &self->later, number, whole))
-			result = -1;
-		else
-			memcpy(plain + (at - ours->start), whole + (at - block->start), length);
-		at += length;
+		/* What comes before our block is read into its room, and dropped. */
+		for (got = content ? 1 : -1; got > 0 && at < end; at += got) {
+			int64_t before = ours->start - at;
+
+			got = sets_stream_read(content, call, plain + MAX(-before, 0),
+					       before > 0 ? MIN(before, ours->length) : end - at);
+		}
+		sets_stream_close(content);
+		done = end - ours->start;
 	}
-	free(whole);
-	return result > 0 ? (uint32_t)XXH64(plain, (size_t)ours->length, 0) == ours->check : result;
+	if (got < 0)
+		return -1;
+	return got && (uint32_t)XXH64(plain, (size_t)ours->length, 0) == ours->check ? 0
+										     : changed(call);
 }
 
 /* With later_lock held, after a read has failed: true if there is a newer version to try. */
@@ -186,17 +191,17 @@ static bool renew(struct reader *self, struct sets_call *call)
 static int fetch(struct reader *self, struct slot *slot, struct sets_call *call, size_t number,
 		 char *plain)
 {
-	if (!decode(slot, call, &self->own, number, plain))
+	if (!decode(slot, call, number, plain))
 		return 0;
 
 	int result = -1;
 	pthread_mutex_lock(&self->later_lock);
 	for (bool more = self->later.raw || renew(self, call); more;) {
-		result = decode_later(self, slot, call, &self->own.index.blocks[number], plain);
+		result = decode_later(self, call, &self->own.index.blocks[number], plain);
 		more = result < 0 && renew(self, call);
 	}
 	pthread_mutex_unlock(&self->later_lock);
-	return result > 0 ? 0 : result ? -1 : changed(call);
+	return result;
 }
 
 /* With the slot's lock held. */
