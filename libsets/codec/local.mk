@@ -23,3 +23,7 @@ libcore_la_SOURCES += \
 	libsets/codec/zstd.c
 # The other libraries are loaded on first need: see library.h.
 libcore_la_LIBADD += $(ISAL_LIBS) $(ZSTD_LIBS)
+
+UNIT_TESTS += tests/unit/codec
+tests_unit_codec_SOURCES = tests/unit/codec.c tests/unit/packing.c tests/unit/packing.h
+tests_unit_codec_LDADD = $(UNIT_LDADD)

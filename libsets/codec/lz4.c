@@ -19,10 +19,10 @@
 #define FUNCTIONS(F)                                                                               \
 	F(LZ4F_createDecompressionContext)                                                         \
 	F(LZ4F_decompress)                                                                         \
-	F(LZ4F_freeDecompressionContext) F(LZ4F_createCompressionContext) F(LZ4F_compressBegin)    \
-		F(LZ4F_compressBound) F(LZ4F_compressUpdate) F(LZ4F_compressEnd)                   \
-			F(LZ4F_freeCompressionContext) F(LZ4F_isError) F(LZ4F_getErrorName)        \
-				F(LZ4_decompress_safe)
+	F(LZ4F_freeDecompressionContext)                                                           \
+	F(LZ4F_createCompressionContext) F(LZ4F_compressBegin) F(LZ4F_compressBound)               \
+		F(LZ4F_compressUpdate) F(LZ4F_compressEnd) F(LZ4F_freeCompressionContext)          \
+			F(LZ4F_isError) F(LZ4F_getErrorName) F(LZ4_decompress_safe)
 SETS_LIBRARY(lib, "liblz4.so.1", FUNCTIONS);
 
 struct lz4 {
@@ -117,15 +117,24 @@ static int decoder_run(struct sets_coder *coder, struct sets_call *call)
 		}
 	}
 
-	/* A call that fails does not say what it wrote, so output is asked for on its own. */
-	size_t consumed = 0, produced = coder->room;
-	size_t result = lib.LZ4F_decompress(self->decoder, coder->out, &produced, coder->in,
-					    &consumed, NULL);
+	/*
+	 * A call that fails does not say what it wrote. So it is offered room alone, then input
+	 * alone, and both only if it needs both, as it does for a block that is stored
+	 * uncompressed.
+	 */
+	enum {
+		ROOM = 1,
+		INPUT = 2
+	};
+	size_t consumed = 0, produced = 0, result = 1;
 
-	if (!produced && result && !lib.LZ4F_isError(result)) {
-		consumed = coder->available;
+	for (unsigned offer = ROOM; offer <= (ROOM | INPUT); offer++) {
+		produced = offer & ROOM ? coder->room : 0;
+		consumed = offer & INPUT ? coder->available : 0;
 		result = lib.LZ4F_decompress(self->decoder, coder->out, &produced, coder->in,
 					     &consumed, NULL);
+		if (consumed || produced || !result || lib.LZ4F_isError(result))
+			break;
 	}
 	if (lib.LZ4F_isError(result))
 		return sets_coder_damaged(coder, call, lib.LZ4F_getErrorName(result));

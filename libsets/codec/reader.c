@@ -17,7 +17,8 @@
 #define FUNCTIONS(F)                                                                                              \
 	F(archive_read_new)                                                                                       \
 	F(archive_read_free)                                                                                      \
-	F(archive_read_open1) F(archive_error_string) F(archive_read_support_format_tar) F(                       \
+	F(archive_read_open1)                                                                                     \
+	F(archive_error_string) F(archive_read_support_format_tar) F(                                             \
 		archive_read_support_format_zip_streamable) F(archive_read_support_format_7zip)                   \
 		F(archive_read_support_format_cpio) F(archive_read_support_format_ar) F(                          \
 			archive_read_support_format_iso9660) F(archive_read_support_format_raw)                   \
