@@ -210,7 +210,7 @@ static int verify(struct sets_archive *self, struct sets_call *call)
 	int64_t size = sets_decoded_size(self->file, &trial);
 	char byte;
 
-	if (size >= 0 && sets_file_read(self->file, &trial, &byte, 1, size) >= 0)
+	if (size >= 0 && sets_file_read(self->file, &trial, &byte, 1, MAX(size - 1, 0)) >= 0)
 		return 0;
 	self->doubtful = !sets_failed_cut(&trial);
 	return sets_fail_as(call, &trial);

@@ -4,6 +4,7 @@
 
 #include "codec/engine.h"
 #include "codec/seeker.h"
+#include "codec/slice.h"
 #include "layer/compress/layout.h"
 
 #include <errno.h>
@@ -113,11 +114,17 @@ static struct sets_file *open_indexed(struct sets_call *call, const struct sets_
 		codec->decoder->survey(raw, call, index);
 
 	struct sets_file *file = sets_seeker_open(call, &self->producer);
-	if (file) {
-		file->stat = raw->stat;
-		file->stat.size = sets_points_size(index);
-	}
-	return file;
+	if (!file)
+		return NULL;
+	file->stat = raw->stat;
+	file->stat.size = sets_points_size(index);
+	if (file->stat.size == SETS_NO_SIZE)
+		return file;
+	return sets_slice_open(call, &(struct sets_slice){.file = file,
+							  .takes = true,
+							  .length = file->stat.size,
+							  .exact = true,
+							  .format = codec->name});
 }
 
 /* One of our own layouts, whose reader borrows the raw file. */

@@ -20,9 +20,10 @@
 	F(LZ4F_createDecompressionContext)                                                         \
 	F(LZ4F_decompress)                                                                         \
 	F(LZ4F_freeDecompressionContext)                                                           \
-	F(LZ4F_createCompressionContext) F(LZ4F_compressBegin) F(LZ4F_compressBound)               \
-		F(LZ4F_compressUpdate) F(LZ4F_compressEnd) F(LZ4F_freeCompressionContext)          \
-			F(LZ4F_isError) F(LZ4F_getErrorName) F(LZ4_decompress_safe)
+	F(LZ4F_createCompressionContext)                                                           \
+	F(LZ4F_compressBegin) F(LZ4F_compressBound) F(LZ4F_compressUpdate) F(LZ4F_compressEnd)     \
+		F(LZ4F_freeCompressionContext) F(LZ4F_isError) F(LZ4F_getErrorName)                \
+			F(LZ4_decompress_safe)
 SETS_LIBRARY(lib, "liblz4.so.1", FUNCTIONS);
 
 struct lz4 {

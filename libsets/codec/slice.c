@@ -37,9 +37,9 @@ static int check_end(const struct sets_slice *slice, struct sets_call *call, boo
 				    : 0;
 
 	if (more)
-		return more < 0 ? -1
-				: sets_fail_damaged(call, slice->format,
-						    "a member is longer than stated");
+		return more < 0
+			       ? -1
+			       : sets_fail_damaged(call, slice->format, "it is longer than stated");
 	if (!crc_right)
 		return sets_fail_damaged(call, slice->format, "wrong checksum");
 	return slice->doubt ? sets_fail_as(call, slice->doubt) : 0;

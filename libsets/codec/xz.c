@@ -15,7 +15,8 @@
 	F(lzma_stream_decoder)                                                                     \
 	F(lzma_easy_encoder)                                                                       \
 	F(lzma_code)                                                                               \
-	F(lzma_end) F(lzma_block_header_decode) F(lzma_block_decoder) F(lzma_raw_decoder_memusage) \
+	F(lzma_end)                                                                                \
+	F(lzma_block_header_decode) F(lzma_block_decoder) F(lzma_raw_decoder_memusage)             \
 		F(lzma_index_decoder) F(lzma_file_info_decoder) F(lzma_index_end)                  \
 			F(lzma_index_iter_init) F(lzma_index_iter_next)                            \
 				F(lzma_index_uncompressed_size)

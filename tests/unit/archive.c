@@ -313,7 +313,6 @@ static void a_cut_archive_gives_what_was_good_and_then_an_error(void **state)
 	for (size_t i = 0; i < SETS_COUNT(packers); i++) {
 		int count = 0;
 
-		print_message("%s\n", packers[i]);
 		shell("(cd many; %s) >whole; head -c $(($(wc -c <whole) * 3 / 4)) whole >x",
 		      packers[i]);
 		struct sets_store *store = attach("x");

@@ -348,6 +348,21 @@ static void a_secret_store_leaves_nothing_on_disk(void **state)
 	}
 }
 
+static void a_reader_that_knows_the_size_meets_a_wrong_checksum(void **state)
+{
+	struct sets_store *store = counting_store(&call);
+	char bytes[100];
+
+	(void)state;
+	shell("echo too short to shrink | xz -0 | LC_ALL=C sed s/short/shirt/ >packed");
+	struct sets_file *file = open_decoded(store, "packed");
+	assert_int_equal(file->stat.size, 20);
+	assert_int_equal(sets_file_read_all(file, &call, bytes, 20, 0), -1);
+	assert_int_equal(call.error, EIO);
+	sets_file_close(file);
+	sets_store_release(store);
+}
+
 static void a_failure_of_the_store_does_not_last(void **state)
 {
 	struct probing probing = {.expected = load("big")};
@@ -387,6 +402,7 @@ int main(void)
 		cmocka_unit_test(seeks_start_from_the_nearest_point),
 		cmocka_unit_test(seeks_without_points_cost_a_few_passes_in_all),
 		cmocka_unit_test(a_secret_store_leaves_nothing_on_disk),
+		cmocka_unit_test(a_reader_that_knows_the_size_meets_a_wrong_checksum),
 		cmocka_unit_test(a_failure_of_the_store_does_not_last),
 	};
 
