@@ -134,6 +134,56 @@ static void note_interrupt(int number)
 	interrupted = true;
 }
 
+/* What such a program wrote later would go to a file that has no name any more. */
+static int without_writers(struct sets_call *call, const struct subject *subject)
+{
+	int fd = open(subject->name, O_RDONLY | O_CLOEXEC);
+	bool busy = fd >= 0 && fcntl(fd, F_SETLEASE, F_RDLCK) && errno == EAGAIN;
+
+	if (fd >= 0)
+		close(fd);
+	return busy ? sets_fail(call, EBUSY, "it is open for writing, and was left as it is") : 0;
+}
+
+/* By a commit, which no write through a view can come between. */
+static int replace(struct sets_call *call, const struct subject *subject,
+		   const struct sets_stored *draft)
+{
+	struct sets_change change = sets_change_of(NULL);
+	struct sets_stat st;
+
+	if (sets_store_open(draft->store, call, draft->path, 0, &change.content))
+		return -1;
+	change.base = subject->st.version;
+	change.mtime = subject->st.mtime;
+	change.durable = true;
+	if (draft->codec == &sets_codec_zstd)
+		sets_index_fence(&change);
+	int result = sets_store_commit(draft->store, call, subject->stored.path, &change, &st);
+	sets_file_close(change.content);
+	return result;
+}
+
+static void discard(const char *path)
+{
+	struct sets_call call;
+
+	sets_call_init(&call);
+	sets_store_remove(sets_store_local(), &call, path, false);
+}
+
+static int supersede(struct sets_call *call, const struct subject *subject,
+		     const struct sets_stored *draft, const char *target)
+{
+	if (sets_store_rename(draft->store, call, draft->path, target, SETS_RENAME_NOREPLACE))
+		return -1;
+	if (!sets_store_sync(draft->store, call, target) && !unchanged(call, subject) &&
+	    !sets_store_remove(draft->store, call, subject->stored.path, false))
+		return 0;
+	discard(target);
+	return -1;
+}
+
 /* Store the file anew with this codec, or plain. The original goes last of all. */
 static int convert(struct sets_call *call, const struct subject *subject,
 		   const struct sets_codec *codec, struct sets_shape shape)
@@ -144,7 +194,7 @@ static int convert(struct sets_call *call, const struct subject *subject,
 	struct sets_stored draft = {old->store, beside, codec};
 	bool in_place = codec == old->codec;
 
-	if (subject->st.nlink > 1)
+	if (!in_place && subject->st.nlink > 1)
 		return sets_fail(call, EMLINK, "it has other hard links, and was left as it is");
 	snprintf(stem, sizeof(stem), "%.*s",
 		 (int)(strlen(old->path) - (old->codec ? strlen(old->codec->suffix) : 0)),
@@ -152,22 +202,16 @@ static int convert(struct sets_call *call, const struct subject *subject,
 	snprintf(target, sizeof(target), "%s%s", stem, codec ? codec->suffix : "");
 	snprintf(beside, sizeof(beside), "%.*s.sets-converting-%d",
 		 slash ? (int)(slash + 1 - old->path) : 0, old->path, (int)getpid());
-	if (!in_place && vacant(call, subject, stem, codec))
+	if ((!in_place && vacant(call, subject, stem, codec)) || without_writers(call, subject))
 		return -1;
 
-	if (copy(call, subject, &draft, shape) || sets_call_check(call) ||
-	    unchanged(call, subject) ||
-	    sets_store_rename(old->store, call, beside, target,
-			      in_place ? 0 : SETS_RENAME_NOREPLACE)) {
-		struct sets_call cleanup;
-
-		sets_call_init(&cleanup);
-		sets_store_remove(old->store, &cleanup, beside, false);
-		return -1;
-	}
-	if (sets_store_sync(old->store, call, target))
-		return -1;
-	return in_place ? 0 : sets_store_remove(old->store, call, old->path, false);
+	int result = copy(call, subject, &draft, shape) || sets_call_check(call) ||
+				     without_writers(call, subject)
+			     ? -1
+		     : in_place ? replace(call, subject, &draft)
+				: supersede(call, subject, &draft, target);
+	discard(beside);
+	return result;
 }
 
 /* Returns as sets_index_load() does. */
@@ -385,6 +429,7 @@ static int run(const struct command *command, int argc, char **argv)
 	if (optind == argc)
 		return sets_command_misused("a path is needed");
 
+	signal(SIGIO, SIG_IGN); /* from a lease */
 	/* An interrupted conversion removes its draft. */
 	static const int endings[] = {SIGINT, SIGTERM, SIGHUP};
 	for (size_t i = 0; i < SETS_COUNT(endings); i++)

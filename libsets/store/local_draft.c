@@ -162,19 +162,6 @@ static void claim_name(char name[SETS_HIDDEN_MAX], ino_t ino)
 	snprintf(name, SETS_HIDDEN_MAX, SETS_CLAIM_PREFIX "%" PRIx64, (uint64_t)ino);
 }
 
-int sets_draft_claim(struct sets_draft *draft, struct sets_call *call, const char *name, ino_t ino)
-{
-	char claim[SETS_HIDDEN_MAX];
-
-	claim_name(claim, ino);
-	while (sets_draft_publish(draft, call, claim))
-		if (call->error != EEXIST || sets_local_settle(call, draft->dir, name, ino) < 0 ||
-		    sets_call_check(call))
-			return -1;
-	memcpy(draft->name, claim, sizeof(claim));
-	return 0;
-}
-
 int sets_draft_yield(struct sets_draft *draft, struct sets_call *call)
 {
 	char name[SETS_HIDDEN_MAX];
@@ -203,26 +190,53 @@ static int open_hidden(int dir, const char *name)
 	return fd < 0 && errno != ENOENT ? openat(dir, name, O_RDONLY | flags) : fd;
 }
 
+/* Returns 1 once the claim is gone; or 0, with errno set, if it is harmless but must stay. */
 static int settle_claim(struct sets_call *call, int dir, const char *name, const char *claim)
 {
-	int fd = open_hidden(dir, claim), result = 0;
+	int fd = open_hidden(dir, claim), result = 1;
 
+	if (fd < 0 && errno == ENOENT)
+		return 1;
 	if (fd < 0)
-		return errno == ENOENT ? 0 : sets_fail_errno(call, errno);
-	for (int64_t pause = SETS_MS / 8; !result && still_named(dir, claim, fd);) {
-		if (!flock(fd, LOCK_EX | LOCK_NB)) {
-			if (still_named(dir, claim, fd) &&
-			    !(result = sets_journal_recover(call, dir, name, fd)) &&
-			    sets_sys.unlinkat(dir, claim, 0))
-				result = sets_fail_errno(call, errno);
-			break;
+		result = sets_fail_errno(call, errno);
+	for (int64_t pause = SETS_MS / 8; result > 0 && still_named(dir, claim, fd);) {
+		if (flock(fd, LOCK_EX | LOCK_NB)) {
+			if (errno == EWOULDBLOCK ? sets_call_sleep(call, pause)
+						 : sets_fail_errno(call, errno))
+				result = -1;
+			pause += pause < 2 * SETS_MS ? pause : 0;
+		} else if (still_named(dir, claim, fd)) {
+			result = sets_journal_recover(call, dir, name, fd)
+					 ? -1
+					 : !sets_sys.unlinkat(dir, claim, 0);
 		}
-		result = errno == EWOULDBLOCK ? sets_call_sleep(call, pause)
-					      : sets_fail_errno(call, errno);
-		pause += pause < 2 * SETS_MS ? pause : 0;
 	}
-	close(fd);
+
+	int cause = errno;
+	if (fd >= 0)
+		close(fd);
+	if (result < 0 && call->error != ECANCELED && call->error != ETIMEDOUT)
+		sets_fail(call, call->error, "cannot finish the interrupted write in %s: %s", claim,
+			  call->cause);
+	errno = cause;
 	return result;
+}
+
+int sets_draft_claim(struct sets_draft *draft, struct sets_call *call, const char *name, ino_t ino)
+{
+	char claim[SETS_HIDDEN_MAX];
+
+	claim_name(claim, ino);
+	while (sets_draft_publish(draft, call, claim)) {
+		int gone = call->error == EEXIST ? settle_claim(call, draft->dir, name, claim) : -1;
+
+		if (!gone)
+			sets_fail(call, errno, "cannot remove %s: %m", claim);
+		if (gone <= 0 || sets_call_check(call))
+			return -1;
+	}
+	memcpy(draft->name, claim, sizeof(claim));
+	return 0;
 }
 
 int sets_local_settle(struct sets_call *call, int dir, const char *path, ino_t ino)
@@ -242,10 +256,7 @@ int sets_local_settle(struct sets_call *call, int dir, const char *path, ino_t i
 		return -1;
 	int result = settle_claim(call, parent, name, claim);
 	close(parent);
-	if (result && call->error != ECANCELED && call->error != ETIMEDOUT)
-		sets_fail(call, call->error, "cannot finish the interrupted write in %s: %s", claim,
-			  call->cause);
-	return result ? -1 : 1;
+	return result;
 }
 
 /* The file may have been renamed since; or copied, with the journal, to another inode. */

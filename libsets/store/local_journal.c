@@ -308,38 +308,67 @@ out:
 	return result;
 }
 
-/* 1 if the patch has begun and nothing else has happened to the file; otherwise 0. */
-static int interrupted(struct journal *self, int64_t size)
+/* What a file shows of a patch: any of these, or none. */
+enum {
+	NOT_OLD = 1,
+	NOT_NEW = 2,
+	FENCED = 4,
+	FOREIGN = 8, /* something else has happened to it */
+};
+
+static int examine_byte(const struct journal *self, const struct record *record, int64_t i)
 {
 	const struct header *header = &self->header;
-	bool begun = size != header->size[OLD];
+	int64_t fenced = record->offset + i - header->fence_offset;
+	uint8_t byte = self->found[i];
+	/* After a power cut, a file may have grown by zeros. */
+	int signs = (byte == (i < record->length[OLD] ? self->bytes[OLD][i] : 0) ? 0 : NOT_OLD) |
+		    (byte == self->bytes[NEW][i] ? 0 : NOT_NEW);
+
+	if (signs != (NOT_OLD | NOT_NEW))
+		return signs;
+	return signs |
+	       (fenced >= 0 && fenced < header->fence_length && byte == header->fence[fenced]
+			? FENCED
+			: FOREIGN);
+}
+
+static int examine(struct journal *self, int64_t size)
+{
+	const int64_t *sizes = self->header.size;
+	int signs = (size == sizes[OLD] ? 0 : NOT_OLD) | (size == sizes[NEW] ? 0 : NOT_NEW);
 	struct record record;
 
-	if (size < MIN(header->size[OLD], header->size[NEW]) ||
-	    size > MAX(header->size[OLD], header->size[NEW]))
-		return 0;
-	for (int64_t at = sizeof(*header); at < header->length;) {
+	if (size < MIN(sizes[OLD], sizes[NEW]) || size > MAX(sizes[OLD], sizes[NEW]))
+		signs |= FOREIGN;
+	for (int64_t at = sizeof(self->header); at < self->header.length;) {
 		if (load_record(self, &at, &record))
 			return -1;
 		ssize_t got = sets_pread_all(self->target, self->found, (size_t)record.length[NEW],
 					     record.offset);
 		if (got < 0)
 			return sets_fail_errno(self->call, errno);
-		for (ssize_t i = 0; i < got; i++) {
-			int64_t fenced = record.offset + i - header->fence_offset;
-			uint8_t byte = self->found[i];
-
-			/* After a power cut, a file may have grown by zeros. */
-			if (byte == (i < record.length[OLD] ? self->bytes[OLD][i] : 0))
-				continue;
-			if (byte != self->bytes[NEW][i] &&
-			    !(fenced >= 0 && fenced < header->fence_length &&
-			      byte == header->fence[fenced]))
-				return 0;
-			begun = true;
-		}
+		for (ssize_t i = 0; i < got; i++)
+			signs |= examine_byte(self, &record, i);
 	}
-	return begun;
+	return signs;
+}
+
+/* `refusal` is the errno that kept the file from being opened for writing, or 0. */
+static int finish(struct journal *self, int64_t size, int refusal)
+{
+	int signs = examine(self, size);
+
+	if (signs < 0)
+		return -1;
+	/* Behind its fence, the file is of no use without the journal. */
+	if ((signs & FOREIGN) && (signs & FENCED))
+		return sets_fail(self->call, EIO, "another program has changed the file since");
+	if ((signs & FOREIGN) || !(signs & NOT_OLD))
+		return 0;
+	if (refusal)
+		return signs & NOT_NEW ? sets_fail_errno(self->call, refusal) : 0;
+	return apply(self, NEW) && !undo(self) ? -1 : 0;
 }
 
 /* In a shared directory, a journal must come from someone who could write to the file. */
@@ -375,11 +404,10 @@ static int recover(struct journal *self, int dir, const char *name)
 	    !trusted(&own, &target))
 		return 0;
 	self->target = openat(dir, name, O_RDWR | O_CLOEXEC | O_NOFOLLOW);
-	if (self->target < 0)
+	int refusal = self->target < 0 ? errno : 0;
+	if (refusal && (self->target = openat(dir, name, O_RDONLY | O_CLOEXEC | O_NOFOLLOW)) < 0)
 		return sets_fail_errno(self->call, errno);
-	int result = interrupted(self, target.st_size);
-	if (result > 0)
-		result = apply(self, NEW) && !undo(self) ? -1 : 0;
+	int result = finish(self, target.st_size, refusal);
 	close(self->target);
 	return result;
 }

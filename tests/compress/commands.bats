@@ -128,6 +128,25 @@ sets: twin: not a compressed file's name"
 	same "$(find . -mindepth 1 | sort | xargs)" './a.zst ./link ./linked ./taken ./taken.gz ./twin'
 }
 
+@test "a log that is open for writing is left alone" {
+	echo line >log
+	exec 8>>log
+	run -1 sets compress log
+	exec 8>&-
+	same "$output $(ls -A)" 'sets: log: it is open for writing, and was left as it is log'
+}
+
+@test "compacting reaches every hard link, and keeps the time" {
+	seq 100000 >f
+	sets compress --layout chained,16K f
+	ln f.zst g.zst
+	view blocks f rewrite 3
+	touch -d 2001-02-03 f.zst
+	sets compact f.zst
+	same "$(info g.zst waste) $(stat -c '%h %.10y' g.zst)" '0 (0 B) 2 2001-02-03'
+	same "$(ls -A)" $'f.zst\ng.zst'
+}
+
 @test "a damaged file is not replaced" {
 	seq 400000 >cut
 	sets compress cut

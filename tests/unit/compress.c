@@ -4,8 +4,10 @@
 #include "store_rig.h"
 
 #include "layer/compress/stored.h"
-#include "layer/layer.h"
+#include "codec/unpack.h"
+#include "layer/space.h"
 
+#include <fcntl.h>
 #include <sys/param.h>
 #include <sys/wait.h>
 #include <zstd.h>
@@ -243,7 +245,8 @@ static void sweep_scene(const char *stored)
 	rig_text(before, SCENE_SIZE);
 	memcpy(after, before, SCENE_SIZE);
 	(scene->noisy ? rig_noise : rig_text)(after + scene->extent.offset,
-					      scene->whole ? scene->length : (size_t)scene->extent.length);
+					      scene->whole ? scene->length
+							   : (size_t)scene->extent.length);
 	for (int fault = 0; fault < RIG_FAULTS; fault++) {
 		int step = 0, result;
 
@@ -459,6 +462,50 @@ static void a_view_works_on_another_view(void **state)
 	assert_string_equal(rig_entries(), "a.zst.zst");
 }
 
+static int check_leaf(struct sets_call *own, const struct sets_leaf *leaf, void *arg)
+{
+	size_t *length = arg;
+	ssize_t got;
+
+	while ((got = sets_stream_read(leaf->content, own, after + *length, 5000)) > 0)
+		*length += (size_t)got;
+	return (int)got;
+}
+
+static void every_layout_is_read_outside_a_view(void **state)
+{
+	(void)state;
+	for (size_t i = 0; i < SETS_COUNT(layouts); i++) {
+		struct sets_store *space = sets_space_new(&call, sets_all_layers, NULL);
+		char name[3 * PATH_MAX];
+		struct sets_file *file;
+		size_t length = 0;
+
+		rig_empty();
+		enter(layouts[i]);
+		rig_text(before, 20000);
+		assert_ok(rig_commit("f", before, 20000, sets_change_of(NULL)));
+		before[5000] = '#';
+		assert_ok(rig_patch("f", before, 20000, &(struct sets_extent){5000, 1}, 1));
+		for (int way = 0; way < 2; way++) {
+			snprintf(name, sizeof(name), "/%s",
+				 rig_local(way ? "f.zst/f" : ".Compress/f"));
+			assert_ok(sets_store_open(space, &call, name, 0, &file));
+			assert_true(rig_file_holds(file, before, 20000));
+			sets_file_close(file);
+		}
+		sets_store_release(space);
+
+		file = sets_file_of_fd(&call, open("f.zst", O_RDONLY));
+		struct sets_file_stream raw = sets_stream_of_file(file, 0);
+		struct sets_packed packed = {.rest = &raw.stream, .file = file};
+		assert_ok(sets_unpack(&call, &packed, check_leaf, &length));
+		assert_int_equal(length, 20000);
+		assert_memory_equal(after, before, length);
+		sets_file_close(file);
+	}
+}
+
 static void names_follow_the_rules(void **state)
 {
 	struct sets_stat st;
@@ -650,6 +697,7 @@ int main(int argc, char **argv)
 		RIG_TEST(a_log_can_be_read_while_another_process_appends),
 		RIG_TEST(content_bigger_than_the_window_can_be_read_again),
 		RIG_TEST(a_view_works_on_another_view),
+		RIG_TEST(every_layout_is_read_outside_a_view),
 		RIG_TEST(names_follow_the_rules),
 		RIG_TEST(a_name_with_no_room_for_a_suffix_is_stored_plain),
 		RIG_TEST(saving_keeps_the_format),

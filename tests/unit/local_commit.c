@@ -161,6 +161,39 @@ static void a_journal_spares_what_another_program_wrote_since(void **state)
 	sets_buf_free(&raw);
 }
 
+static void a_fenced_file_keeps_the_journal_that_it_needs(void **state)
+{
+	struct sets_file *file;
+
+	(void)state;
+	crash_in(8);
+	rig_write_raw("f", "a", "more", 4);
+	assert_fails(sets_store_open(local, &call, rig_local("f"), 0, &file), EIO);
+	assert_string_equal(rig_listing(""), "f");
+	assert_int_equal(truncate("f", SIZE), 0);
+	assert_true(rig_holds("f", after, scene->length));
+}
+
+static int act_read(void)
+{
+	return rig_holds("f", before, SIZE) ? 0 : -1;
+}
+
+static void a_leftover_that_cannot_be_removed_stops_no_reader(void **state)
+{
+	char claim[SETS_HIDDEN_MAX];
+	int result;
+
+	(void)state;
+	scene = &scenes[1];
+	prepare();
+	snprintf(claim, sizeof(claim), SETS_CLAIM_PREFIX "%llx",
+		 (unsigned long long)rig_stat("f").ino);
+	rig_write_raw(claim, "w", after, 100);
+	assert_true(rig_inject(RIG_ERROR, 1, act_read, &result));
+	assert_ok(result);
+}
+
 static void a_directory_with_only_a_dead_journal_can_be_removed(void **state)
 {
 	char journal[64], moved[80];
@@ -338,6 +371,8 @@ int main(void)
 		RIG_TEST(so_it_does_without_unnamed_files),
 		RIG_TEST(a_listing_recovers_a_file_that_was_renamed),
 		RIG_TEST(a_journal_spares_what_another_program_wrote_since),
+		RIG_TEST(a_fenced_file_keeps_the_journal_that_it_needs),
+		RIG_TEST(a_leftover_that_cannot_be_removed_stops_no_reader),
 		RIG_TEST(a_directory_with_only_a_dead_journal_can_be_removed),
 		RIG_TEST(syncs_are_those_that_a_power_cut_needs),
 		RIG_TEST(conditions_are_kept),

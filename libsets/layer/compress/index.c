@@ -13,6 +13,7 @@
 #define FORMAT 1
 #define IN_ORDER 0x20
 #define SCATTERED 0x28
+#define CHANGING 0x38
 
 #define FRAME_HEAD 8
 #define SLACK_MAGIC UINT32_C(0x184D2A50)
@@ -32,6 +33,7 @@
 static const char prelude[] = "\x28\xb5\x2f\xfd\x20\x00\x01\x00\x00"
 			      "\x5c\x2a\x4d\x18\x0f\x00\x00\x00" SETS_LAYOUT_SIGNATURE;
 enum {
+	AT_STATE = 4,
 	EMPTY_FRAME = 9,
 	AT_FORMAT = sizeof(prelude) - 1,
 	AT_LAYOUT,
@@ -106,9 +108,9 @@ uint32_t sets_frame_check(const void *end)
 
 bool sets_layout_marked(const void *head, size_t length)
 {
-	const size_t rest = SETS_FENCE_OFFSET + 1;
+	const size_t rest = AT_STATE + 1;
 
-	return length >= SETS_LAYOUT_HEADER && !memcmp(head, prelude, SETS_FENCE_OFFSET) &&
+	return length >= SETS_LAYOUT_HEADER && !memcmp(head, prelude, AT_STATE) &&
 	       !memcmp((const char *)head + rest, &prelude[rest], AT_FORMAT - rest);
 }
 
@@ -261,9 +263,9 @@ int sets_index_load(struct sets_call *call, struct sets_file *raw, struct sets_i
 	*index = (struct sets_index){0};
 	if (got < 0 || !sets_layout_marked(header, (size_t)got))
 		return got < 0 ? -1 : 0;
-	if (header[SETS_FENCE_OFFSET] == *SETS_FENCE)
+	if (header[AT_STATE] == CHANGING)
 		return sets_fail(call, ESTALE, "a change to the file has not been finished");
-	index->scattered = header[SETS_FENCE_OFFSET] != IN_ORDER;
+	index->scattered = header[AT_STATE] != IN_ORDER;
 	index->shape.layout = header[AT_LAYOUT];
 	index->shape.block_size = (uint32_t)get(header + AT_BLOCK_SIZE, 4);
 
@@ -290,10 +292,19 @@ void sets_index_header(const struct sets_index *index, uint8_t header[SETS_LAYOU
 {
 	memset(header, 0, SETS_LAYOUT_HEADER);
 	memcpy(header, prelude, AT_FORMAT);
-	header[SETS_FENCE_OFFSET] = index->scattered ? SCATTERED : IN_ORDER;
+	header[AT_STATE] = index->scattered ? SCATTERED : IN_ORDER;
 	header[AT_FORMAT] = FORMAT;
 	header[AT_LAYOUT] = (uint8_t)index->shape.layout;
 	set(header + AT_BLOCK_SIZE, 4, index->shape.block_size);
+}
+
+void sets_index_fence(struct sets_change *change)
+{
+	static const uint8_t state = CHANGING;
+
+	change->fence = &state;
+	change->fence_length = sizeof(state);
+	change->fence_offset = AT_STATE;
 }
 
 static void put_seek_entry(struct sets_buf *out, int64_t stored, int64_t length, uint32_t check)

@@ -11,10 +11,6 @@
 #define SETS_BLOCKS_MAX (1 << 22)
 #define SETS_SLACK_MIN 8 /* a skippable frame with nothing in it */
 
-/* Where the first frame is made invalid, and the byte that says a change is under way. */
-#define SETS_FENCE_OFFSET 4
-#define SETS_FENCE "\x38"
-
 /* The numbers are stored. */
 enum sets_layout {
 	SETS_STREAM,
@@ -62,6 +58,9 @@ int sets_index_add(struct sets_call *call, struct sets_index *index, struct sets
 size_t sets_index_find(const struct sets_index *index, int64_t offset);
 
 void sets_index_header(const struct sets_index *index, uint8_t header[SETS_LAYOUT_HEADER]);
+
+/* Have the first frame made invalid while this change is made in place. */
+void sets_index_fence(struct sets_change *change);
 
 /* Append all that follows the last frame. */
 void sets_index_trailer(const struct sets_index *index, struct sets_buf *out);

@@ -16,8 +16,7 @@ sets_SOURCES += bin/sets/compress.c
 dist_man_MANS += man/sets-compress.1
 
 STORE_RIG = tests/unit/store_rig.c tests/unit/store_rig.h
-UNIT_TESTS += tests/unit/local_commit
-check_PROGRAMS += tests/unit/compress
+UNIT_TESTS += tests/unit/local_commit tests/unit/compress
 tests_unit_local_commit_SOURCES = tests/unit/local_commit.c $(STORE_RIG)
 tests_unit_local_commit_LDADD = $(UNIT_LDADD)
 tests_unit_compress_SOURCES = tests/unit/compress.c $(STORE_RIG)

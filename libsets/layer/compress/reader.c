@@ -150,7 +150,8 @@ static int decode_later(struct reader *self, struct sets_call *call, const struc
 			&index->blocks[sets_index_find(index, ours->start + done)];
 		struct sets_file_stream frame = sets_stream_of_file(self->later.raw, block->at);
 		struct sets_stream *content = sets_decode(call, &sets_codec_zstd, &frame.stream);
-		int64_t at = block->start, end = MIN(at + block->length, ours->start + ours->length);
+		int64_t at = block->start,
+			end = MIN(at + block->length, ours->start + ours->length);
 
 		/* What comes before our block is read into its room, and dropped. */
 		for (got = content ? 1 : -1; got > 0 && at < end; at += got) {
@@ -164,8 +165,9 @@ static int decode_later(struct reader *self, struct sets_call *call, const struc
 	}
 	if (got < 0)
 		return -1;
-	return got && (uint32_t)XXH64(plain, (size_t)ours->length, 0) == ours->check ? 0
-										     : changed(call);
+	return got && (uint32_t)XXH64(plain, (size_t)ours->length, 0) == ours->check
+		       ? 0
+		       : changed(call);
 }
 
 /* With later_lock held, after a read has failed: true if there is a newer version to try. */

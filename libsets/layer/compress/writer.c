@@ -154,9 +154,7 @@ static int store(struct writer *self, const struct sets_stored *stored, struct s
 	if (self->edits[0].bytes.failed)
 		return sets_fail_errno(call, ENOMEM);
 	change.patch = plan->old && worth_patching(plan);
-	change.fence = SETS_FENCE;
-	change.fence_length = sizeof(SETS_FENCE) - 1;
-	change.fence_offset = SETS_FENCE_OFFSET;
+	sets_index_fence(&change);
 
 	struct sets_file *content = sets_splice_open(call, &splice, stored->store);
 	int result =
