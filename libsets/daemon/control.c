@@ -57,5 +57,4 @@ static const struct sets_handler handlers[] = {
 const struct sets_service sets_service_control = {
 	.handlers = handlers,
 	.status = sets_fetch_status,
-	.stop = sets_fetch_stop,
 };

@@ -267,6 +267,7 @@ int sets_daemon_run(struct sets_call *call, void (*ready)(void))
 	unlinkat(run_fd, "socket", 0);
 	sets_connections_end();
 	stop_services();
+	sets_fetch_stop(poll(&(struct pollfd){stop_pipe[0], POLLIN, 0}, 1, 0) == 0 && !is_orphan());
 	close(lock_fd);
 	answer_stoppers();
 	return 0;

@@ -18,7 +18,7 @@ void sets_fetch_status(struct sets_buf *text);
 /* Empty the cache. Open files stay readable. */
 int sets_fetch_clear(struct sets_call *call);
 
-/* Leave the cache fit for the next daemon, even after a power cut. */
-void sets_fetch_stop(void);
+/* Leave the cache fit for the next daemon; and, if nobody is waiting, for the next boot. */
+void sets_fetch_stop(bool leisurely);
 
 #endif

@@ -18,9 +18,6 @@ const struct sets_scheme sets_schemes[] = {
 	{0},
 };
 
-/* What a printed URL leaves unescaped: nothing that a specification would read as a wildcard. */
-#define KEPT_IN_NAMES "/!$&'()+,=:@"
-
 static struct sets_span span(const char *from, const char *to)
 {
 	return (struct sets_span){from, (size_t)(to - from)};
@@ -241,7 +238,7 @@ static size_t printable_character(const unsigned char *text)
 static void put_readable(struct text *text, const char *child)
 {
 	while (*child) {
-		size_t length = is_kept(*child, KEPT_IN_NAMES)
+		size_t length = is_kept(*child, SETS_KEPT_IN_URLS)
 					? 1
 					: printable_character((const unsigned char *)child);
 

@@ -16,6 +16,9 @@
 #define SETS_ROOT "/sets"
 #define SETS_NAME_MAX 16384 /* with its NUL; a signed URL can be longer than PATH_MAX */
 
+/* What our URLs leave unescaped: nothing that a specification would read as a wildcard. */
+#define SETS_KEPT_IN_URLS "/!$&'(),=:@"
+
 struct sets_span {
 	const char *at; /* NULL if absent */
 	size_t length;

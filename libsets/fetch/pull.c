@@ -1,0 +1,268 @@
+/* A pull: one range, on a thread of its own, from the server into a body. */
+#include "config.h"
+
+#include "fetch/body.h"
+
+#include "base/task.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* A stream that is no longer than this is never paused. */
+#define SHORT_STREAM (1 << 20)
+
+void sets_pull_release(struct sets_pull *pull)
+{
+	if (--pull->references)
+		return;
+	sets_body_release(pull->body);
+	free(pull);
+}
+
+static int fail_changed(struct sets_call *call)
+{
+	return sets_fail(call, ESTALE, "the file changed on the server while it was being read");
+}
+
+/* The body's version, if the server can be trusted to give another for other content. */
+static const char *reliable_version(const struct sets_body *body)
+{
+	const char *version = body ? body->entry->stat.version : "";
+
+	return *version && *version != SETS_UNSETTLED ? version : NULL;
+}
+
+static int settle_opening(struct sets_pull *pull, struct sets_call *call,
+			  const struct sets_answer *answer)
+{
+	struct sets_node *node = pull->source->node;
+	const char *hoped = reliable_version(pull->body);
+	struct sets_stat st = answer->stat;
+
+	pull->unchanged = hoped && (answer->unchanged || !strcmp(hoped, st.version));
+	if (pull->unchanged)
+		st = pull->body->entry->stat;
+	sets_node_learn(node, &st, pull->asked);
+	if (!pull->unchanged) {
+		struct sets_body *body = sets_body_create(node, call, &st);
+
+		if (!body)
+			return -1;
+		sets_body_release(pull->body);
+		pull->body = body;
+	}
+	pull->body->entry->confirmed = pull->asked;
+	if (pull->body->wanted < pull->end)
+		pull->body->wanted = pull->end;
+	LIST_INSERT_HEAD(&pull->body->pulls, pull, link);
+	pull->opening = false;
+	node->opening = NULL;
+	return 0;
+}
+
+static int check_version(struct sets_pull *pull, struct sets_call *call,
+			 const struct sets_answer *answer)
+{
+	const char *had = sets_version_plain(pull->body->entry->stat.version);
+	struct sets_node *node = pull->source->node;
+	struct sets_stat st = answer->stat;
+
+	if (!strcmp(had, sets_version_settled(st.version)))
+		return 0;
+	sets_node_learn(node, &st, pull->asked);
+	pull->body->entry->confirmed = 0;
+	return fail_changed(call);
+}
+
+static void begin_stream(struct sets_pull *pull)
+{
+	struct sets_pull *other;
+
+	/* Each of the others would bring the whole file too. */
+	LIST_FOREACH (other, &pull->body->pulls, link)
+		if (other != pull && !other->streaming)
+			atomic_store(&other->stop, true);
+	if (!pull->streaming && !pull->resumed)
+		pull->next = 0;
+	pull->body->streams = pull->streaming = true;
+	pull->end = INT64_MAX;
+}
+
+static int take_answer(struct sets_get *get, struct sets_call *call,
+		       const struct sets_answer *answer)
+{
+	struct sets_pull *pull = (struct sets_pull *)get;
+	struct sets_node *node = pull->source->node;
+
+	pthread_mutex_lock(&node->lock);
+	int result = pull->opening ? settle_opening(pull, call, answer)
+				   : check_version(pull, call, answer);
+	if (!result) {
+		const struct sets_entry *entry = pull->body->entry;
+
+		pull->at = answer->ranged ? get->offset : 0;
+		if (answer->unchanged || (pull->unchanged && sets_entry_is_whole(entry)))
+			pull->end = pull->next;
+		else if (!answer->ranged)
+			begin_stream(pull);
+		if (entry->stat.size != SETS_NO_SIZE && pull->end > entry->stat.size)
+			pull->end = entry->stat.size;
+	}
+	pthread_cond_broadcast(&node->news);
+	pthread_mutex_unlock(&node->lock);
+	return result;
+}
+
+static int await_reader(struct sets_pull *pull, struct sets_call *call)
+{
+	struct sets_node *node = pull->source->node;
+	int result = 0;
+
+	while (pull->streaming && pull->next > pull->body->wanted + SHORT_STREAM && !result) {
+		sets_host_yield(pull->source->origin->host, &pull->turn);
+		result = sets_call_wait(call, &node->news, &node->lock);
+	}
+	return result;
+}
+
+static int take_data(struct sets_get *get, struct sets_call *call, const void *bytes, size_t length)
+{
+	struct sets_pull *pull = (struct sets_pull *)get;
+	struct sets_node *node = pull->source->node;
+	int64_t start = pull->at, end = start + (int64_t)length;
+
+	sets_host_count(pull->source->origin->host, length);
+	pull->at = end;
+	pthread_mutex_lock(&node->lock);
+	int result = await_reader(pull, call);
+	if (!result && pull->next == pull->end && pull->unchanged)
+		result = sets_fail_errno(call, ECANCELED); /* the server ignored `unless` */
+	else if (!result && end > pull->end)
+		result = sets_fail(call, EPROTO, "the server sent more bytes than it said");
+	if (!result && end > pull->next) {
+		result = sets_body_write(pull->body, call,
+					 (const char *)bytes + (pull->next - start),
+					 (size_t)(end - pull->next), pull->next);
+		pull->next = result ? pull->next : end;
+		pull->turn.advanced = true;
+		pthread_cond_broadcast(&node->news);
+	}
+	pthread_mutex_unlock(&node->lock);
+	return result;
+}
+
+/* With the lock. */
+static int check_end(struct sets_pull *pull, struct sets_call *call)
+{
+	struct sets_node *node = pull->source->node;
+	struct sets_entry *entry = pull->body->entry;
+
+	if (pull->streaming && entry->stat.size == SETS_NO_SIZE && pull->at == pull->next) {
+		entry->stat.size = pull->end = pull->next;
+		entry->changed = true;
+		if (!node->missing && node->body == pull->body &&
+		    !strcmp(node->stat.version, entry->stat.version))
+			node->stat.size = entry->stat.size;
+	}
+	return pull->next == pull->end
+		       ? 0
+		       : sets_fail_for_now(call, EIO, "the server sent fewer bytes than it said");
+}
+
+static int attempt(struct sets_call *call, void *arg)
+{
+	struct sets_pull *pull = arg;
+	struct sets_source *source = pull->source;
+	struct sets_store *raw = source->origin->raw;
+
+	pthread_mutex_lock(&source->node->lock);
+	bool whole = !pull->opening &&
+		     (pull->body->streams || pull->body->entry->stat.size == SETS_NO_SIZE);
+	bool blind = !pull->opening && !*pull->body->entry->stat.version;
+	pull->get.offset = whole ? 0 : pull->next;
+	pull->get.length = whole ? SETS_NO_SIZE : pull->end - pull->next;
+	pull->get.unless = pull->opening ? reliable_version(pull->body) : NULL;
+	pull->asked = sets_wall();
+	pthread_mutex_unlock(&source->node->lock);
+	if (blind)
+		return sets_fail(call, EIO,
+				 "%s%sthe server gives no way to tell that a second request would "
+				 "bring the same content",
+				 pull->resumed ? call->cause : "", pull->resumed ? ", and " : "");
+
+	int result = raw->ops->get(raw, call, source->path, &pull->get);
+	pthread_mutex_lock(&source->node->lock);
+	pull->resumed = !pull->opening;
+	if (!result)
+		result = check_end(pull, call);
+	else if (!pull->opening && pull->next == pull->end && call->error != EPROTO)
+		result = 0;
+	else if (!pull->opening && call->error == ENOENT)
+		fail_changed(call);
+	pthread_mutex_unlock(&source->node->lock);
+	return result;
+}
+
+static void run(void *arg)
+{
+	struct sets_pull *pull = arg;
+	struct sets_source *source = pull->source;
+	struct sets_node *node = source->node;
+	int result = sets_origin_run(source->origin, &pull->call, &pull->turn, attempt, pull);
+
+	pthread_mutex_lock(&node->lock);
+	if (!result)
+		pull->call.error = 0;
+	pull->done = true;
+	if (pull->opening) {
+		node->opening = NULL;
+	} else {
+		LIST_REMOVE(pull, link);
+		if (sets_entry_is_whole(pull->body->entry) && pull->body->entry->changed)
+			sets_entry_save(pull->body->entry);
+	}
+	if (pull->opening && pull->call.error == ENOENT && !(source->flags & SETS_OPEN_DIR))
+		sets_node_learn(node, NULL, pull->asked);
+	sets_pull_release(pull);
+	pthread_cond_broadcast(&node->news);
+	pthread_mutex_unlock(&node->lock);
+	sets_source_release(source);
+}
+
+struct sets_pull *sets_pull_start(struct sets_source *source, struct sets_call *call,
+				  struct sets_body *body, struct sets_range range,
+				  enum sets_urgency urgency, bool opening)
+{
+	struct sets_pull *pull = malloc(sizeof(*pull));
+
+	if (pull)
+		*pull = (struct sets_pull){
+			.get = {.flags = source->flags, .answered = take_answer, .data = take_data},
+			.source = source,
+			.body = body,
+			.call = *source->call,
+			.turn.urgency = urgency,
+			.next = range.start,
+			.end = range.end,
+			.references = 2,
+			.opening = opening};
+	if (pull)
+		pull->call.stop = &pull->stop;
+	/* The thread does nothing with the pull's body until it has the lock that we hold. */
+	int error = pull ? sets_task_start(run, pull) : ENOMEM;
+	if (error) {
+		free(pull);
+		sets_fail(call, error == EAGAIN ? ENOMEM : error, "setsd cannot start a thread: %s",
+			  strerror(error));
+		return NULL;
+	}
+	atomic_fetch_add(&source->references, 1);
+	if (body)
+		body->references++;
+	if (opening)
+		source->node->opening = pull;
+	else
+		LIST_INSERT_HEAD(&body->pulls, pull, link);
+	return pull;
+}

@@ -1,0 +1,404 @@
+/* The caller's side of a transfer: its options, its waits, and what its failures mean. */
+#include "config.h"
+
+#include "store/net/engine.h"
+
+#include "base/map.h"
+#include "store/remote.h"
+
+#include <errno.h>
+#include <netinet/in.h>
+#include <netinet/tcp.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+
+/* One stream of a busy connection may wait this many timeouts for its turn. */
+#define STREAM_PATIENCE 8
+
+static const char *const variables[] = {
+	"http_proxy",	"https_proxy",	  "HTTPS_PROXY", "ftp_proxy", "FTP_PROXY",
+	"all_proxy",	"ALL_PROXY",	  "no_proxy",	 "NO_PROXY",  "SSL_CERT_FILE",
+	"SSL_CERT_DIR", "CURL_CA_BUNDLE", NULL,
+};
+
+static const struct {
+	CURLcode code;
+	int error;
+	bool transient;
+} failures[] = {
+	{CURLE_COULDNT_RESOLVE_HOST, EHOSTUNREACH, false},
+	{CURLE_COULDNT_RESOLVE_PROXY, EHOSTUNREACH, false},
+	{CURLE_COULDNT_CONNECT, ECONNREFUSED, false},
+	{CURLE_OPERATION_TIMEDOUT, ETIMEDOUT, false},
+	{CURLE_PEER_FAILED_VERIFICATION, EKEYREJECTED, false},
+	{CURLE_OUT_OF_MEMORY, ENOMEM, false},
+	{CURLE_URL_MALFORMAT, EINVAL, false},
+	{CURLE_LOGIN_DENIED, EACCES, false},
+	{CURLE_REMOTE_ACCESS_DENIED, EACCES, false},
+	{CURLE_REMOTE_FILE_NOT_FOUND, ENOENT, false},
+	{CURLE_REMOTE_DISK_FULL, ENOSPC, false},
+	{CURLE_SSL_CONNECT_ERROR, EIO, true},
+	{CURLE_PARTIAL_FILE, EIO, true},
+	{CURLE_GOT_NOTHING, EIO, true},
+	{CURLE_SEND_ERROR, EIO, true},
+	{CURLE_RECV_ERROR, EIO, true},
+	{CURLE_HTTP2, EIO, true},
+	{CURLE_HTTP2_STREAM, EIO, true},
+};
+
+static char *netrc_path(const struct sets_call *call)
+{
+	return sets_asker_file(call, "NETRC", ".netrc");
+}
+
+void sets_transfer_identify(const struct sets_call *call, struct sets_buf *identity)
+{
+	char *netrc = netrc_path(call);
+
+	sets_identify_variables(call, variables, identity);
+	sets_identify_file(netrc, identity);
+	free(netrc);
+}
+
+static const char *either(const struct sets_call *call, const char *name, const char *other)
+{
+	const char *value = sets_call_getenv(call, name);
+
+	return value || !other ? value : sets_call_getenv(call, other);
+}
+
+/* An empty string stops libcurl looking in the daemon's own environment. */
+static void set_proxy(CURL *handle, const struct sets_call *call, const char *url)
+{
+	const char *proxy = !strncmp(url, "https:", 6) ? either(call, "https_proxy", "HTTPS_PROXY")
+			    : !strncmp(url, "ftp", 3)  ? either(call, "ftp_proxy", "FTP_PROXY")
+						       : either(call, "http_proxy", NULL);
+	const char *direct = either(call, "no_proxy", "NO_PROXY");
+
+	proxy = proxy ? proxy : either(call, "all_proxy", "ALL_PROXY");
+	curl_easy_setopt(handle, CURLOPT_PROXY, proxy ? proxy : "");
+	curl_easy_setopt(handle, CURLOPT_NOPROXY, direct ? direct : "");
+	curl_easy_setopt(handle, CURLOPT_SUPPRESS_CONNECT_HEADERS, 1L);
+}
+
+static void set_authorities(CURL *handle, const struct sets_call *call)
+{
+	char *file = sets_asker_file(call, "SSL_CERT_FILE", NULL);
+	char *dir = sets_asker_file(call, "SSL_CERT_DIR", NULL);
+
+	file = file ? file : sets_asker_file(call, "CURL_CA_BUNDLE", NULL);
+	if (file) {
+		curl_easy_setopt(handle, CURLOPT_CAINFO, file);
+		curl_easy_setopt(handle, CURLOPT_PROXY_CAINFO, file);
+	}
+	/*
+	 * Given a directory too, libcurl parses the file again for every connection. A directory
+	 * that holds the file is the system's, and has the same certificates.
+	 */
+	bool redundant = file && dir && !strncmp(file, dir, strlen(dir)) &&
+			 strrchr(file, '/') == file + strlen(dir);
+	curl_easy_setopt(handle, CURLOPT_CAPATH, redundant ? NULL : dir);
+	free(file);
+	free(dir);
+}
+
+static struct sets_server *find_server(const char *url)
+{
+	static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+	static struct sets_map servers;
+	const char *slashes = strstr(url, "//");
+	size_t length = slashes ? (size_t)(strchrnul(slashes + 2, '/') - url) : 0;
+	struct sets_server *new = calloc(1, sizeof(*new) + length + 1);
+
+	if (!new)
+		return NULL;
+	memcpy(new->name, url, length);
+	pthread_mutex_lock(&lock);
+	struct sets_server *server = sets_map_get(&servers, new->name);
+	if (!server && !sets_map_put(&servers, new->name, new))
+		server = new;
+	pthread_mutex_unlock(&lock);
+	if (server != new)
+		free(new);
+	return server;
+}
+
+struct sets_transfer *sets_transfer_new(struct sets_call *call, const char *url)
+{
+	if (sets_engine_start(call))
+		return NULL;
+	struct sets_transfer *transfer = malloc(sizeof(*transfer));
+	if (transfer)
+		*transfer = (struct sets_transfer){.url = strdup(url),
+						   .server = find_server(url),
+						   .handle = curl_easy_init(),
+						   .lock = PTHREAD_MUTEX_INITIALIZER,
+						   .changed = PTHREAD_COND_INITIALIZER,
+						   .connecting = -1};
+	if (!transfer || !transfer->url || !transfer->server || !transfer->handle) {
+		sets_transfer_free(transfer);
+		sets_fail_errno(call, ENOMEM);
+		return NULL;
+	}
+
+	CURL *handle = transfer->handle;
+	char *netrc = netrc_path(call);
+	sets_engine_adopt(transfer);
+	curl_easy_setopt(handle, CURLOPT_URL, url);
+	curl_easy_setopt(handle, CURLOPT_NOSIGNAL, 1L);
+	curl_easy_setopt(handle, CURLOPT_USERAGENT, PACKAGE_NAME "/" PACKAGE_VERSION);
+	curl_easy_setopt(handle, CURLOPT_BUFFERSIZE, (long)SETS_TRANSFER_PIECE / 2);
+	curl_easy_setopt(handle, CURLOPT_TCP_KEEPALIVE, 1L);
+	/* Only TLS can offer HTTP/2, so only there is it worth waiting to share a connection. */
+	curl_easy_setopt(handle, CURLOPT_PIPEWAIT, (long)!strncmp(url, "https:", 6));
+	curl_easy_setopt(handle, CURLOPT_NETRC,
+			 (long)(netrc ? CURL_NETRC_OPTIONAL : CURL_NETRC_IGNORED));
+	curl_easy_setopt(handle, CURLOPT_NETRC_FILE, netrc);
+	free(netrc);
+	set_proxy(handle, call, url);
+	set_authorities(handle, call);
+	return transfer;
+}
+
+CURL *sets_transfer_handle(struct sets_transfer *transfer)
+{
+	return transfer->handle;
+}
+
+void sets_transfer_add_header(struct sets_transfer *transfer, const char *line)
+{
+	struct curl_slist *headers = line && !strpbrk(line, "\r\n")
+					     ? curl_slist_append(transfer->request_headers, line)
+					     : NULL;
+
+	if (headers)
+		transfer->request_headers = headers;
+	transfer->unfit |= !headers;
+}
+
+void sets_transfer_set_user(struct sets_transfer *transfer, const char *user)
+{
+	char *name = strdup(user), *password = name ? strchr(name, ':') : NULL;
+
+	if (password)
+		*password++ = '\0';
+	for (int i = 0; i < 2; i++) {
+		char *part = i ? password : name;
+
+		if (part && sets_unescape((struct sets_span){part, strlen(part)}, part,
+					  strlen(part) + 1) >= 0)
+			curl_easy_setopt(transfer->handle, i ? CURLOPT_PASSWORD : CURLOPT_USERNAME,
+					 part);
+	}
+	if (password)
+		curl_easy_setopt(transfer->handle, CURLOPT_NETRC, (long)CURL_NETRC_IGNORED);
+	transfer->unfit |= !name;
+	free(name);
+}
+
+void sets_transfer_set_upload(struct sets_transfer *transfer, const struct sets_upload *upload)
+{
+	transfer->upload = *upload;
+	curl_easy_setopt(transfer->handle, CURLOPT_UPLOAD, 1L);
+	curl_easy_setopt(transfer->handle, CURLOPT_UPLOAD_BUFFERSIZE, (long)SETS_TRANSFER_PIECE);
+	curl_easy_setopt(transfer->handle, CURLOPT_INFILESIZE_LARGE, (curl_off_t)upload->length);
+}
+
+/* The rest are called with the transfer's lock held. */
+
+static void resume(struct sets_transfer *transfer)
+{
+	if (!transfer->paused)
+		return;
+	transfer->paused = false;
+	transfer->active = sets_now();
+	sets_engine_attend(transfer);
+}
+
+static int supply(struct sets_transfer *transfer, struct sets_call *call)
+{
+	const struct sets_upload *upload = &transfer->upload;
+	struct sets_buf piece = transfer->outgoing;
+	int64_t at = transfer->sent, length = 4 * SETS_TRANSFER_PIECE;
+	unsigned rewinds = transfer->rewinds;
+
+	if (upload->length != SETS_NO_SIZE && length > upload->length - at)
+		length = upload->length - at;
+	transfer->outgoing = (struct sets_buf){0};
+	transfer->outgoing_taken = piece.length = 0;
+	pthread_mutex_unlock(&transfer->lock);
+	char *room = sets_buf_room(&piece, (size_t)length);
+	ssize_t got =
+		room ? sets_file_read(upload->file, call, room, (size_t)length, upload->offset + at)
+		     : sets_fail_errno(call, ENOMEM);
+	pthread_mutex_lock(&transfer->lock);
+	transfer->outgoing = piece;
+	if (!got && length && upload->length != SETS_NO_SIZE)
+		got = sets_fail(call, EIO, "the content ended before its stated size");
+	if (got < 0)
+		return -1;
+	if (rewinds == transfer->rewinds) {
+		transfer->outgoing.length = (size_t)got;
+		transfer->sent += got;
+		transfer->upload_ended = !got || transfer->sent == upload->length;
+	}
+	transfer->active = sets_now();
+	resume(transfer);
+	return 0;
+}
+
+/*
+ * A server whose queue of new connections is full ignores the next, and the kernel waits a whole
+ * second before it knocks again.
+ */
+static bool is_left_at_the_door(const struct sets_transfer *transfer, int64_t now)
+{
+	int64_t quickest = transfer->server->quickest;
+	struct tcp_info info;
+	socklen_t length = sizeof(info);
+
+	return transfer->connecting >= 0 && quickest &&
+	       transfer->server->heard > transfer->began - SETS_SECOND &&
+	       now - transfer->began > 50 * SETS_MS + 3 * quickest &&
+	       !getsockopt(transfer->connecting, IPPROTO_TCP, TCP_INFO, &info, &length) &&
+	       info.tcpi_state == TCP_SYN_SENT;
+}
+
+static int await_change(struct sets_transfer *transfer, struct sets_call *call)
+{
+	if (transfer->upload.file && !transfer->upload_ended &&
+	    transfer->outgoing_taken == transfer->outgoing.length)
+		return supply(transfer, call);
+
+	int64_t now = sets_now(), quiet = now - transfer->active;
+	bool sharing =
+		transfer->server->multiplexes && now - transfer->server->heard < call->timeout;
+	if (call->timeout && quiet >= call->timeout * (sharing ? STREAM_PATIENCE : 1))
+		return sets_fail(call, ETIMEDOUT, "the server sent nothing for %g s",
+				 (double)call->timeout / SETS_SECOND);
+	if (is_left_at_the_door(transfer, now))
+		return sets_fail_for_now(call, EAGAIN, "the server takes no more connections");
+	return sets_call_wait(call, &transfer->changed, &transfer->lock);
+}
+
+static int fail_as_curl(const struct sets_transfer *transfer, struct sets_call *call)
+{
+	const char *text =
+		*transfer->error_text ? transfer->error_text : curl_easy_strerror(transfer->result);
+	size_t row = 0;
+
+	while (row < SETS_COUNT(failures) && failures[row].code != transfer->result)
+		row++;
+	if (transfer->result == CURLE_COULDNT_RESOLVE_PROXY ||
+	    transfer->result == CURLE_UNSUPPORTED_PROTOCOL)
+		text = curl_easy_strerror(
+			transfer->result); /* the longer text may quote a password */
+	if (row == SETS_COUNT(failures))
+		return sets_fail(call, EIO, "%s", text);
+	if (failures[row].transient)
+		return sets_fail_for_now(call, failures[row].error, text);
+	if (transfer->result == CURLE_COULDNT_CONNECT && transfer->os_error) {
+		const char *took = strstr(text, " after ");
+
+		return sets_fail(call, failures[row].error, "%.*s: %s",
+				 (int)(took ? (size_t)(took - text) : strlen(text)), text,
+				 strerror((int)transfer->os_error));
+	}
+	return sets_fail(call, failures[row].error, "%s%s", text,
+			 transfer->result == CURLE_PEER_FAILED_VERIFICATION
+				 ? " (SSL_CERT_FILE can name an authority to trust)"
+				 : "");
+}
+
+int sets_transfer_start(struct sets_transfer *transfer, struct sets_call *call)
+{
+	int result = 0;
+
+	if (transfer->unfit)
+		return sets_fail(call, EINVAL, "cannot compose the request");
+	curl_easy_setopt(transfer->handle, CURLOPT_HTTPHEADER, transfer->request_headers);
+	pthread_mutex_lock(&transfer->lock);
+	transfer->started = true;
+	transfer->began = transfer->active = sets_now();
+	sets_engine_attend(transfer);
+	while (!transfer->answered && !result)
+		result = await_change(transfer, call);
+	bool turned_away = transfer->status == 429 || transfer->status == 503;
+	if (!result && transfer->done && transfer->result && !transfer->arrived.length &&
+	    !turned_away)
+		result = fail_as_curl(transfer, call);
+	pthread_mutex_unlock(&transfer->lock);
+	call->multiplexed = transfer->server->multiplexes;
+	return result;
+}
+
+ssize_t sets_transfer_read(struct sets_transfer *transfer, struct sets_call *call,
+			   const void **bytes)
+{
+	struct sets_buf emptied = transfer->reading;
+	int result = sets_call_check(call);
+
+	pthread_mutex_lock(&transfer->lock);
+	while (!transfer->arrived.length && !transfer->done && !result)
+		result = await_change(transfer, call);
+	if (!result && !transfer->arrived.length && transfer->result)
+		result = fail_as_curl(transfer, call);
+	if (!result) {
+		emptied.length = 0;
+		transfer->reading = transfer->arrived;
+		transfer->arrived = emptied;
+		resume(transfer);
+	}
+	pthread_mutex_unlock(&transfer->lock);
+	*bytes = transfer->reading.data;
+	return result ? -1 : (ssize_t)transfer->reading.length;
+}
+
+long sets_transfer_status(const struct sets_transfer *transfer)
+{
+	return transfer->status;
+}
+
+const char *sets_transfer_url(const struct sets_transfer *transfer)
+{
+	return transfer->url;
+}
+
+const char *sets_transfer_header(const struct sets_transfer *transfer, const char *name)
+{
+	for (size_t at = 0; at < transfer->headers.length;) {
+		const char *found = transfer->headers.data + at, *value = found + strlen(found) + 1;
+
+		if (!strcasecmp(found, name))
+			return value;
+		at += strlen(found) + strlen(value) + 2;
+	}
+	return NULL;
+}
+
+void sets_transfer_destroy(struct sets_transfer *transfer)
+{
+	curl_easy_cleanup(transfer->handle);
+	curl_slist_free_all(transfer->request_headers);
+	sets_buf_free(&transfer->reading);
+	sets_buf_free(&transfer->arrived);
+	sets_buf_free(&transfer->outgoing);
+	sets_buf_free(&transfer->headers);
+	free(transfer->url);
+	free(transfer);
+}
+
+void sets_transfer_free(struct sets_transfer *transfer)
+{
+	if (!transfer)
+		return;
+	if (!transfer->started) {
+		sets_transfer_destroy(transfer);
+		return;
+	}
+	pthread_mutex_lock(&transfer->lock);
+	transfer->abandoned = true;
+	pthread_mutex_unlock(&transfer->lock);
+	sets_engine_attend(transfer);
+}
