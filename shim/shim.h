@@ -19,6 +19,7 @@
 #include <fcntl.h>
 #include <limits.h>
 #include <stdatomic.h>
+#include <sys/mman.h>
 #include <sys/uio.h>
 #include <unistd.h>
 
@@ -34,11 +35,28 @@ _Static_assert(sizeof(long) == 8, "each 64-bit twin is an alias of the plain fun
 /* The next library's function of this name: REAL(close)(fd). */
 #define REAL(name)                                                                                 \
 	({                                                                                         \
-		static void *_Atomic next;                                                         \
-		void *found = atomic_load_explicit(&next, memory_order_relaxed);                   \
-		(__typeof__(&(name)))(found ? found : sets_find_next(#name, &next));               \
+		static void *_Atomic real_memo;                                                    \
+		void *real_next = atomic_load_explicit(&real_memo, memory_order_relaxed);          \
+		(__typeof__(&(name)))(real_next ? real_next : sets_find_next(#name, &real_memo));  \
 	})
 void *sets_find_next(const char *name, void *_Atomic *memo);
+
+/* The next library that defines a symbol, or NULL. */
+const struct link_map *sets_find_definition(const char *name, void **address);
+
+static inline void *sets_pointer(uintptr_t address)
+{
+	return (void *)address; /* NOLINT(performance-no-int-to-ptr): the loader's are numbers */
+}
+
+/* Zeroed memory to munmap(), or NULL. */
+static inline void *sets_scratch(size_t size)
+{
+	void *memory =
+		REAL(mmap)(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+
+	return memory == MAP_FAILED ? NULL : memory;
+}
 
 /* Set errno and return -1. */
 static inline int sets_refuse(int error)
@@ -106,7 +124,7 @@ struct sets_exchange {
 	struct sets_msg *request; /* its fd, if any, is passed and stays the caller's */
 	const void *payload;
 	size_t payload_length;
-	struct sets_msg *reply; /* or NULL; its fd is the lowest free one, close-on-exec */
+	struct sets_msg *reply; /* or NULL; its fd is close-on-exec */
 	void *room;		/* for the reply's payload, of reply->payload bytes */
 	size_t room_size;
 	/* Takes each PART, in reply and room. Returning -1, with errno, ends the exchange. */
@@ -127,6 +145,8 @@ int sets_exchange(struct sets_exchange *exchange);
 
 /* Write these strings, up to a NULL, on stderr, as one line that starts with "libsets: ". */
 void sets_say(const char *text, ...) __attribute__((sentinel));
+/* "libsets: NAME: CAUSE", without the name's credentials. */
+void sets_say_about(const char *name, const char *cause);
 
 /* open(2) as the program would get it, and the same for close(2). */
 int sets_open_at(int at, const char *path, int flags, mode_t mode);

@@ -1,3 +1,4 @@
 # The shim compiles these too.
-NAME_FILES = libsets/name/cue.c libsets/name/cue.h libsets/name/name.c libsets/name/name.h
+NAME_FILES = libsets/name/cue.c libsets/name/cue.h libsets/name/name.c libsets/name/name.h \
+	libsets/name/suffix.c libsets/name/suffix.h
 libcore_la_SOURCES += $(NAME_FILES)

@@ -17,35 +17,49 @@
 
 #define SETS_EUNKNOWN EBADFD
 
+/* What an argument starts with to be a set. */
+#define SETS_GUEST_PREFIX "sets:"
+
+/* "flags" are the SETS_GUEST_ ones below. */
 enum {
-	/* TARGET, flags and mode of open(2), SETS_GUEST_ flags -> descriptor and STAT; or, with no
-	 * descriptor, the ordinary path to open instead */
+	/*
+	 * TARGET, the flags and mode of open(2), flags -> true, a descriptor, and perhaps its STAT;
+	 * or false, and an ordinary path to open instead
+	 */
 	SETS_OP_GUEST_OPEN = SETS_OPS_GUEST,
-	SETS_OP_GUEST_ADOPT,	/* descriptor */
-	SETS_OP_GUEST_STAT,	/* TARGET, SETS_GUEST_ flags -> STAT */
+	SETS_OP_GUEST_ADOPT,	/* a descriptor */
+	SETS_OP_GUEST_STAT,	/* TARGET, flags -> STAT, whether it can be written */
 	SETS_OP_GUEST_NAME,	/* TARGET -> its name under /sets, links resolved */
 	SETS_OP_GUEST_READLINK, /* TARGET -> text */
-	SETS_OP_GUEST_SPACE,	/* TARGET -> whether it can be written */
-	SETS_OP_GUEST_LIST,	/* TARGET, position, room -> payload as from getdents64(2) */
-	SETS_OP_GUEST_READ,	/* TARGET, offset, length -> payload, or as from WHOLE */
-	SETS_OP_GUEST_WHOLE,	/* TARGET -> a descriptor of all of its content */
-	SETS_OP_GUEST_MKDIR,	/* TARGET, mode */
-	SETS_OP_GUEST_REMOVE,	/* TARGET, whether a directory */
-	SETS_OP_GUEST_RENAME,	/* TARGET, TARGET, whether it may replace */
-	SETS_OP_GUEST_LINK,	/* TARGET, TARGET, SETS_GUEST_ flags */
-	SETS_OP_GUEST_SYMLINK,	/* TARGET, text */
-	/* TARGET, SETS_GUEST_ flags, then permissions, uid, gid: each or -1; mtime, or INT64_MIN */
+	/* TARGET, position, room -> the next position, whether it is the end; the payload is as
+	 * from getdents64(2) */
+	SETS_OP_GUEST_LIST,
+	/* TARGET, offset, length -> size, whether a descriptor comes in place of the payload */
+	SETS_OP_GUEST_READ,
+	SETS_OP_GUEST_WHOLE, /* TARGET -> a descriptor of all of its content */
+	/* TARGET of a directory, specification -> PARTs whose payloads are paths, each with a NUL
+	 */
+	SETS_OP_GUEST_EXPAND,
+	/* TARGET, whether content is wanted; the payload is such paths, with the TARGET's base */
+	SETS_OP_GUEST_EXPECT,
+
+	SETS_OPS_GUEST_CHANGES = SETS_OPS_GUEST + 0x80,
+	SETS_OP_GUEST_MKDIR = SETS_OPS_GUEST_CHANGES, /* TARGET, mode */
+	SETS_OP_GUEST_REMOVE,			      /* TARGET, whether a directory */
+	SETS_OP_GUEST_RENAME,			      /* TARGET, TARGET, whether it may replace */
+	SETS_OP_GUEST_LINK,			      /* TARGET, TARGET, flags */
+	SETS_OP_GUEST_SYMLINK,			      /* TARGET, text */
+	/* TARGET, flags, permissions or -1, uid and gid as for chown(2), mtime or INT64_MIN */
 	SETS_OP_GUEST_CHANGE,
-	SETS_OP_GUEST_SYNC,   /* TARGET */
-	SETS_OP_GUEST_EXPAND, /* TARGET of a directory, specification -> PARTs: a path each */
-	SETS_OP_GUEST_EXPECT, /* TARGET, whether content is wanted; payload: paths, NUL after each
-			       */
+	SETS_OP_GUEST_SYNC, /* TARGET */
 };
 
 enum {
-	SETS_GUEST_FOLLOW = 1, /* a last link */
-	SETS_GUEST_TYPE = 2,   /* only the type and permissions are wanted */
-	SETS_GUEST_WHOLE = 4,  /* the asker cannot use a stand-in */
+	SETS_GUEST_FOLLOW = 1,	 /* a last link */
+	SETS_GUEST_TYPE = 2,	 /* only the type is wanted */
+	SETS_GUEST_WHOLE = 4,	 /* the asker cannot use a stand-in */
+	SETS_GUEST_WRITABLE = 8, /* find out for sure whether it can be written */
+	SETS_GUEST_MODE = 16,	 /* the size is not wanted */
 };
 
 /*

@@ -1,0 +1,170 @@
+/* What a request is about, and what stat says of it. */
+#include "config.h"
+
+#include "daemon/guest/guest.h"
+
+#include "base/map.h"
+#include "store/local.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <sys/sysmacros.h>
+#include <unistd.h>
+
+#define DEVICE_MAJOR 0xf5e /* far above the kernel's own */
+#define DEVICE_MINORS (1U << 20)
+#define INODES (UINT64_C(1) << 53) /* some languages keep them in a double */
+#define BEST_READ (64 << 10)
+
+const struct sets_keeper *const sets_keepers[] = {
+#ifdef SETS_WITH_WATCH
+	&sets_keeper_watch,
+#endif
+#ifdef SETS_WITH_WRITE
+	&sets_keeper_write,
+#endif
+	NULL,
+};
+
+ino_t sets_guest_inode(const struct sets_store *store, const char *key, uint64_t ino)
+{
+	if (store == sets_store_local())
+		return ino;
+	uint64_t own[] = {sets_hash(store->id, strlen(store->id)), ino};
+	return (ino ? sets_hash(own, sizeof(own)) : sets_hash(key, strlen(key))) % (INODES - 2) + 2;
+}
+
+void sets_guest_stat_finish(struct stat *st)
+{
+	st->st_atim = st->st_ctim = st->st_mtim;
+	st->st_blksize = BEST_READ;
+	st->st_blocks = st->st_size / 512 + (st->st_size % 512 > 0);
+}
+
+void sets_guest_stat(const struct sets_place *place, const struct sets_stat *st,
+		     struct stat *system)
+{
+	const char *id = place->store->id;
+	int64_t mtime = st->mtime == SETS_NO_TIME ? 0 : st->mtime;
+	bool borrow = mtime % SETS_SECOND < 0;
+
+	/* A walker may take a directory's link count for its number of subdirectories; 1 says no.
+	 */
+	*system = (struct stat){
+		.st_dev = makedev(DEVICE_MAJOR, sets_hash(id, strlen(id)) % DEVICE_MINORS),
+		.st_ino = sets_guest_inode(place->store, place->key, st->ino),
+		.st_mode = st->mode,
+		.st_nlink = S_ISDIR(st->mode) ? 1 : st->nlink,
+		.st_uid = st->uid == SETS_NO_OWNER ? geteuid() : st->uid,
+		.st_gid = st->gid == SETS_NO_OWNER ? getegid() : st->gid,
+		.st_size = st->size == SETS_NO_SIZE ? 0 : st->size,
+		.st_mtim = {mtime / SETS_SECOND - borrow,
+			    mtime % SETS_SECOND + borrow * SETS_SECOND},
+	};
+	sets_guest_stat_finish(system);
+}
+
+static int take_descriptor(struct sets_call *call, struct sets_aim *aim)
+{
+	aim->given = sets_given_find(aim->identity, &aim->st, &aim->name);
+	for (size_t i = 0; !aim->given && !aim->keeper; i++) {
+		const struct sets_keeper *keeper = sets_keepers[i];
+
+		if (!keeper)
+			return sets_fail(call, SETS_EUNKNOWN, "an unknown descriptor");
+		int found = keeper->describe
+				    ? keeper->describe(call, aim->identity, &aim->st, &aim->name)
+				    : 0;
+		if (found < 0)
+			return -1;
+		aim->keeper = found ? keeper : NULL;
+	}
+	return 0;
+}
+
+static bool ends_with(const char *text, const char *end)
+{
+	size_t length = strlen(text), tail = strlen(end);
+
+	return length >= tail && !strcmp(text + length - tail, end);
+}
+
+static int fail_nameless(struct sets_call *call, const struct sets_aim *aim)
+{
+	return aim->keeper ? sets_fail_errno(call, ENOENT)
+			   : sets_fail(call, ESTALE, "it was opened by a setsd that has stopped");
+}
+
+int sets_aim_take(struct sets_request *request, struct sets_aim *aim)
+{
+	struct sets_call *call = &request->call;
+
+	aim->identity.dev = (dev_t)sets_msg_get(&request->in);
+	aim->identity.ino = (ino_t)sets_msg_get(&request->in);
+	const char *path = sets_msg_get_text(&request->in);
+	if (!aim->identity.ino) {
+		if (*path && *path != '/')
+			return sets_fail(call, EPROTO, "not an absolute name");
+		aim->name = strdup(path);
+		return aim->name ? 0 : sets_fail_errno(call, ENOMEM);
+	}
+	if (take_descriptor(call, aim))
+		return -1;
+	aim->is_descriptor = !*path;
+	if (aim->is_descriptor)
+		return 0;
+	if (!S_ISDIR(aim->st.st_mode))
+		return sets_fail_errno(call, ENOTDIR);
+	if (!aim->name)
+		return fail_nameless(call, aim);
+	char *dir = aim->name;
+	aim->base_length = strlen(dir);
+	aim->name = sets_format("%s%s%s", dir, ends_with(dir, "/") ? "" : "/", path);
+	free(dir);
+	return aim->name ? 0 : sets_fail_errno(call, ENOMEM);
+}
+
+int sets_aim_find(struct sets_request *request, struct sets_aim *aim, bool follow)
+{
+	if (sets_request_check(request))
+		return -1;
+	if (!aim->name)
+		return fail_nameless(&request->call, aim);
+	if (sets_space_find(sets_daemon_space(), &request->call, aim->name,
+			    follow && !aim->is_descriptor, &aim->place))
+		return -1;
+	bool is_dir = aim->is_descriptor ? S_ISDIR(aim->st.st_mode)
+					 : ends_with(aim->name, "/") || ends_with(aim->name, "/.");
+	aim->exact = sets_format("%s%s", aim->place.name,
+				 is_dir && !ends_with(aim->place.name, "/") ? "/" : "");
+	return aim->exact ? 0 : sets_fail_errno(&request->call, ENOMEM);
+}
+
+int sets_aim_stat(struct sets_call *call, const struct sets_aim *aim, unsigned flags,
+		  struct stat *st)
+{
+	struct sets_stat found;
+
+	/* The shim opens a plain local file itself, so it must get the kernel's own answer. */
+	if (aim->place.store == sets_store_local()) {
+		char *path = sets_format("/%s", aim->place.path);
+		int result = !path	       ? sets_fail_errno(call, ENOMEM)
+			     : lstat(path, st) ? sets_fail_errno(call, errno)
+					       : 0;
+
+		free(path);
+		return result;
+	}
+	if (sets_store_stat(sets_daemon_view(), call, aim->exact, flags, &found))
+		return -1;
+	sets_guest_stat(&aim->place, &found, st);
+	return 0;
+}
+
+void sets_aim_free(struct sets_aim *aim)
+{
+	sets_given_release(aim->given);
+	sets_place_free(&aim->place);
+	free(aim->name);
+	free(aim->exact);
+}
