@@ -1,0 +1,273 @@
+/* From names to entries: paths, directories, and what a rename or a hard link leaves in them. */
+#include "config.h"
+
+#include "layer/vault/entry.h"
+
+#include "base/task.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define DAMAGED "damaged-"
+#define BATCH 512
+
+static int load(struct sets_visit *visit, const struct sets_slot *slot,
+		const struct sets_stat *listed, bool recent, struct sets_dentry *entry,
+		struct sets_buf *body)
+{
+	const struct sets_move *move = &entry->head.move;
+	struct sets_dentry other;
+
+	if (sets_dentry_fetch(visit, slot, listed, recent, entry, body))
+		return -1;
+	if (!entry->exists || move->stage != SETS_LEAVING)
+		return 0;
+	if (sets_dentry_fetch(visit, &move->other, NULL, false, &other, NULL))
+		return visit->call->error == EIO ? 0 : -1;
+	entry->exists = !other.exists || other.head.move.stage != SETS_ARRIVED ||
+			other.head.move.token != move->token;
+	return 0;
+}
+
+int sets_dentry_load(struct sets_visit *visit, const struct sets_slot *slot,
+		     struct sets_dentry *entry, struct sets_buf *body)
+{
+	return load(visit, slot, NULL, false, entry, body);
+}
+
+static int load_nameless(struct sets_visit *visit, const struct sets_slot *slot, bool recent,
+			 struct sets_dentry *entry, struct sets_buf *body)
+{
+	char stored[SETS_STORED_MAX];
+
+	if (load(visit, slot, NULL, recent, entry, body))
+		return -1;
+	if (entry->exists)
+		return 0;
+	sets_fail(visit->call, EIO, "its head is missing: not yet synced, or removed");
+	return sets_blame(visit->call, sets_dentry_stored(entry, stored));
+}
+
+int sets_dentry_root(struct sets_visit *visit, struct sets_dentry *entry)
+{
+	return load_nameless(visit, &(struct sets_slot){0}, false, entry, NULL);
+}
+
+int sets_dentry_follow(struct sets_visit *visit, struct sets_dentry *entry, struct sets_buf *body)
+{
+	struct sets_slot slot = {0};
+
+	if (!entry->exists || entry->head.node.kind != SETS_ALIAS)
+		return 0;
+	memcpy(slot.tag, entry->head.node.id, SETS_ID);
+	return load_nameless(visit, &slot, false, entry, body);
+}
+
+/* Load a directory's entry by its tag. Only a writer gone wrong can give one another's name. */
+static int load_tagged(struct sets_visit *visit, const struct sets_node *dir,
+		       const uint8_t tag[SETS_ID], const struct sets_stat *listed,
+		       struct sets_dentry *entry)
+{
+	char stored[SETS_STORED_MAX], text[SETS_ID_TEXT];
+	struct sets_call quiet = *visit->call;
+	struct sets_slot slot, proper;
+
+	memcpy(slot.folder, dir->id, SETS_ID);
+	memcpy(slot.tag, tag, SETS_ID);
+	int result = load(visit, &slot, listed, false, entry, NULL);
+	if (entry->authentic &&
+	    (sets_slot_of(&proper, &quiet, &visit->view->epochs, dir, entry->head.name) ||
+	     memcmp(&proper, &slot, sizeof(slot)))) {
+		entry->authentic = entry->exists = false;
+		sets_fail(visit->call, EIO, "forged: it is not stored where its name belongs");
+		result = sets_blame(visit->call, sets_dentry_stored(entry, stored));
+	}
+	if (result && !entry->authentic)
+		snprintf(entry->head.name, sizeof(entry->head.name), DAMAGED "%s",
+			 sets_id_text(tag, text));
+	return result;
+}
+
+static int find(struct sets_visit *visit, const struct sets_node *dir, const char *name,
+		bool recent, struct sets_dentry *entry, struct sets_buf *body)
+{
+	struct sets_dentry damaged;
+	struct sets_slot slot;
+
+	entry->stored = false;
+	if (sets_slot_of(&slot, visit->call, &visit->view->epochs, dir, name) ||
+	    load(visit, &slot, NULL, recent, entry, body))
+		return -1;
+	if (entry->exists)
+		return strcmp(entry->head.name, name)
+			       ? sets_fail(visit->call, EIO, "forged: it has another name")
+			       : 0;
+	snprintf(entry->head.name, sizeof(entry->head.name), "%s", name);
+
+	const char *rest = strncmp(name, DAMAGED, strlen(DAMAGED))
+				   ? NULL
+				   : sets_id_parse(name + strlen(DAMAGED), slot.tag);
+	if (!rest || *rest || !load_tagged(visit, dir, slot.tag, NULL, &damaged))
+		return 0;
+	*entry = damaged;
+	return -1;
+}
+
+int sets_dentry_find(struct sets_visit *visit, const struct sets_node *dir, const char *name,
+		     struct sets_dentry *entry, struct sets_buf *body)
+{
+	return find(visit, dir, name, false, entry, body);
+}
+
+int sets_dentry_resolve(struct sets_visit *visit, const char *path, unsigned flags,
+			struct sets_dentry *entry, struct sets_buf *body)
+{
+	char name[NAME_MAX + 1];
+	int result = load_nameless(visit, &(struct sets_slot){0},
+				   flags & (*path ? SETS_READING : SETS_TYPE_ONLY), entry, NULL);
+	bool last = false;
+
+	while (!result && *path) {
+		struct sets_node dir = entry->head.node;
+		size_t length = strcspn(path, "/");
+
+		if (!entry->exists || dir.kind != SETS_DIRECTORY || length > NAME_MAX) {
+			result = sets_fail_errno(visit->call, !entry->exists	  ? ENOENT
+							      : length > NAME_MAX ? ENAMETOOLONG
+										  : ENOTDIR);
+			break;
+		}
+		*(char *)mempcpy(name, path, length) = '\0';
+		last = !path[length];
+		path += length + !last;
+		result = find(visit, &dir, name, flags & (last ? SETS_TYPE_ONLY : SETS_READING),
+			      entry, last ? body : NULL);
+	}
+	/* What is damaged on the way is not what the path names. */
+	if (result && !last)
+		entry->stored = false;
+	if (!result && !entry->exists && (flags & SETS_MUST_EXIST))
+		return sets_fail_errno(visit->call, ENOENT);
+	return result;
+}
+
+struct listing {
+	struct sets_visit *visit;
+	const struct sets_node *dir;
+	const struct sets_listed *listed;
+	struct loaded {
+		struct sets_dentry entry;
+		struct sets_call *failure;
+	} * batch;
+};
+
+static int load_listed(struct sets_call *call, size_t index, void *arg)
+{
+	struct listing *listing = arg;
+	struct sets_visit visit = sets_visit_with(listing->visit, call);
+	const struct sets_listed *listed = &listing->listed[index];
+	struct loaded *loaded = &listing->batch[index];
+
+	if (!load_tagged(&visit, listing->dir, listed->id, &listed->stat, &loaded->entry))
+		return 0;
+	if (call->error != EIO || call->transient)
+		return -1;
+	loaded->failure = malloc(sizeof(*call));
+	if (!loaded->failure)
+		return sets_fail_errno(call, ENOMEM);
+	*loaded->failure = *call;
+	return 0;
+}
+
+static int list_batch(struct listing *listing, size_t count, sets_listed_fn *each, void *arg)
+{
+	struct sets_visit *visit = listing->visit;
+	struct sets_slot slot;
+	bool cached = true;
+
+	memcpy(slot.folder, listing->dir->id, SETS_ID);
+	for (size_t i = 0; i < count; i++) {
+		listing->batch[i].failure = NULL;
+		memcpy(slot.tag, listing->listed[i].id, SETS_ID);
+		cached = cached && !visit->vault->store.remote &&
+			 sets_dentry_is_cached(visit, &slot);
+	}
+	int result = sets_call_check(visit->call) ||
+		     sets_task_each(visit->call, count,
+				    cached ? 1 : sets_depot_width(&visit->vault->depot),
+				    load_listed, listing);
+	for (size_t i = 0; i < count; i++) {
+		struct loaded *loaded = &listing->batch[i];
+
+		if (!result && (loaded->failure || loaded->entry.stored))
+			result = each(visit, &loaded->entry, loaded->failure, arg);
+		free(loaded->failure);
+	}
+	return result ? -1 : 0;
+}
+
+int sets_dentry_list(struct sets_visit *visit, const struct sets_node *dir, sets_listed_fn *each,
+		     void *arg)
+{
+	struct listing listing = {.visit = visit, .dir = dir};
+	char folder[SETS_STORED_MAX];
+	struct sets_buf listed = {0};
+	int result = sets_depot_list_ids(&visit->vault->depot, visit->call,
+					 sets_stored_name(SETS_TREE_AREA, dir->id, NULL, folder),
+					 &listed);
+	size_t count = listed.length / sizeof(struct sets_listed);
+
+	listing.batch = malloc((count < BATCH ? count + 1 : BATCH) * sizeof(*listing.batch));
+	for (size_t at = 0; !result && at < count; at += BATCH) {
+		listing.listed = (const struct sets_listed *)listed.data + at;
+		result = listing.batch
+				 ? list_batch(&listing, count - at < BATCH ? count - at : BATCH,
+					      each, arg)
+				 : sets_fail_errno(visit->call, ENOMEM);
+	}
+	free(listing.batch);
+	sets_buf_free(&listed);
+	return result;
+}
+
+int sets_node_init(struct sets_visit *visit, struct sets_node *node, uint32_t mode)
+{
+	*node = (struct sets_node){
+		.shift = SETS_SHIFT_MIN, .mode = mode, .links = 1, .mtime = sets_wall()};
+	if (!sets_random(&node->ino, sizeof(node->ino)) ||
+	    (S_ISDIR(mode) && !sets_random(node->id, SETS_ID)))
+		return sets_fail_crypto(visit->call);
+	node->ino = node->ino >> 1 | 1;
+	if (S_ISDIR(mode)) {
+		node->kind = SETS_DIRECTORY;
+		memcpy(node->hash, visit->view->epochs.all->id, SETS_ID);
+	}
+	return 0;
+}
+
+void sets_node_stat(const struct sets_node *node, struct sets_stat *st)
+{
+	sets_stat_init(st, node->mode & S_IFMT);
+	st->mode = node->mode;
+	st->nlink = node->links;
+	st->size = node->size;
+	st->mtime = node->mtime;
+	st->ino = node->ino;
+	if (node->kind != SETS_DIRECTORY)
+		sets_id_text(node->hash, st->version);
+}
+
+int64_t sets_dentry_mtime(struct sets_visit *visit, const struct sets_dentry *entry)
+{
+	const struct sets_node *node = &entry->head.node;
+	char folder[SETS_STORED_MAX];
+	struct sets_stat st;
+
+	if (node->kind != SETS_DIRECTORY || visit->vault->store.remote ||
+	    sets_depot_stat(&visit->vault->depot, visit->call,
+			    sets_stored_name(SETS_TREE_AREA, node->id, NULL, folder), &st))
+		return node->mtime;
+	return st.mtime > entry->stored_mtime ? st.mtime : node->mtime;
+}
