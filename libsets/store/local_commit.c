@@ -95,8 +95,10 @@ static int write_draft(struct commit *self)
 	char *bytes = malloc(SETS_LOCAL_CHUNK);
 	int64_t size = 0, behind = 0;
 	bool hole = false;
-	ssize_t got = bytes ? 1 : sets_fail_errno(call, ENOMEM);
+	ssize_t got = 1;
 
+	if (!bytes)
+		return sets_fail_errno(call, ENOMEM);
 	while (got > 0) {
 		got = sets_call_check(call)
 			      ? -1

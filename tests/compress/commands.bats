@@ -148,16 +148,16 @@ sets: twin: not a compressed file's name"
 }
 
 @test "a damaged file is not replaced" {
-	seq 400000 >cut
-	sets compress cut
-	truncate -s -200 cut.zst
+	seq 400000 >long
+	sets compress long
+	truncate -s -200 long.zst
 	seq 1000 | gzip | head -c -3 >short.gz
 	echo text >fake.gz
-	for file in cut.zst short.gz fake.gz; do
+	for file in long.zst short.gz fake.gz; do
 		run -1 sets decompress "$file"
 		contains "$output" "sets: $file: "
 	done
-	same "$(ls -A)" $'cut.zst\nfake.gz\nshort.gz'
+	same "$(ls -A)" $'fake.gz\nlong.zst\nshort.gz'
 }
 
 @test "a file cut between two frames is noticed, though zstd accepts it" {

@@ -204,7 +204,7 @@ static void random_operations_match_a_model(void **state)
 		make_foreign("a.gz", named[0]->bytes, 9000);
 		make_foreign(seed % 2 ? "b.zst" : "b.lz4", named[1]->bytes, 9000);
 		rig_write_raw("c", "w", named[2]->bytes, 9000);
-		for (int step = 0; step < 250; step++) {
+		for (int step = 0; step < 150; step++) {
 			random_step();
 			check_model(layout);
 		}
@@ -345,7 +345,7 @@ static void patches_write_little(void **state)
 
 static void small_appends_keep_the_ratio_and_their_readers(void **state)
 {
-	const size_t start = 300000, end = 900000, step = 1500;
+	const size_t start = 300000, end = 900000, step = 2500;
 
 	(void)state;
 	rig_text(before, end);

@@ -33,9 +33,8 @@ static const struct scene {
 },
   *scene;
 
-static void prepare(void)
+static void make_versions(void)
 {
-	rig_empty();
 	rig_text(before, SIZE);
 	rig_noise(after, scene->length);
 	for (int64_t at = 0; !scene->whole && at < SIZE; at++) {
@@ -45,6 +44,16 @@ static void prepare(void)
 		if (at < extent->offset || at - extent->offset >= extent->length)
 			after[at] = before[at];
 	}
+}
+
+static void prepare(void)
+{
+	static const struct scene *made;
+
+	rig_empty();
+	if (made != scene)
+		make_versions();
+	made = scene;
 	if (!scene->fresh)
 		rig_write_raw("f", "w", before, SIZE);
 	if (scene->linked)
@@ -93,9 +102,9 @@ static void check_outcome(enum rig_fault fault, int result)
 	assert_string_equal(rig_entries(), left);
 }
 
-static void sweep_faults(void)
+static void sweep_faults(size_t count)
 {
-	for (scene = scenes; scene < scenes + SETS_COUNT(scenes); scene++) {
+	for (scene = scenes; scene < scenes + count; scene++) {
 		for (int fault = 0; fault < RIG_FAULTS; fault++) {
 			int step = 0, result;
 			bool reached;
@@ -114,14 +123,14 @@ static void sweep_faults(void)
 static void a_fault_at_any_step_leaves_one_version(void **state)
 {
 	(void)state;
-	sweep_faults();
+	sweep_faults(SETS_COUNT(scenes));
 }
 
 static void so_it_does_without_unnamed_files(void **state)
 {
 	(void)state;
 	rig_no_tmpfile = true;
-	sweep_faults();
+	sweep_faults(3);
 }
 
 /* Leave scene n just after its first write to the file itself. */

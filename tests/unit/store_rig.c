@@ -22,6 +22,13 @@ static bool fired;
 static uint64_t random_state;
 static pthread_mutex_t trace_lock = PTHREAD_MUTEX_INITIALIZER;
 
+/* With its usual quarantine, ASan makes each fork many times slower. */
+const char *__asan_default_options(void);
+const char *__asan_default_options(void)
+{
+	return "quarantine_size_mb=8";
+}
+
 static bool strikes(char letter, bool grows)
 {
 	pthread_mutex_lock(&trace_lock);

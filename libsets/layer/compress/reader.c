@@ -95,7 +95,7 @@ static int load(struct reader *self, struct sets_call *call, struct sets_file *f
 	int64_t until = sets_now() + PATIENCE;
 
 	if (!first && !(version->raw = reopen(self, call, source)))
-		return changed(call);
+		return 0;
 	for (;;) {
 		struct sets_file *raw = version->raw ? version->raw : first;
 		int result = sets_index_load(call, raw, &version->index);

@@ -12,6 +12,7 @@
 /* The local store reads in order. Others send several parts at once, and may repeat one. */
 #define LOCAL_WINDOW (4 << 20)
 #define WINDOW (64 << 20)
+#define FIRST_STEP (16 << 10)
 #define STEP (1 << 20)
 
 struct spliced {
@@ -22,7 +23,7 @@ struct spliced {
 	int64_t made; /* the ring holds the bytes just before this offset in the stream */
 	bool ended;
 	int64_t window;
-	char ring[];
+	struct sets_buf ring; /* grows to the window */
 };
 
 static ssize_t read_start(const struct sets_splice *splice, struct sets_call *call, void *bytes,
@@ -61,8 +62,13 @@ static int reach(struct spliced *self, struct sets_call *call, int64_t offset)
 	}
 	while (self->stream && !self->ended && self->made <= offset) {
 		int64_t at = self->made % self->window;
-		ssize_t got = sets_stream_read(self->stream, call, self->ring + at,
-					       (size_t)MIN(self->window - at, STEP));
+		size_t step = (size_t)MIN(self->window - at, MIN(self->made + FIRST_STEP, STEP));
+
+		self->ring.length = (size_t)at;
+		char *room = self->made < self->window ? sets_buf_room(&self->ring, step)
+						       : self->ring.data + at;
+		ssize_t got = room ? sets_stream_read(self->stream, call, room, step)
+				   : sets_fail_errno(call, ENOMEM);
 
 		if (got < 0) {
 			sets_stream_close(self->stream);
@@ -89,7 +95,7 @@ static ssize_t spliced_read(struct sets_file *file, struct sets_call *call, void
 		int64_t at = offset % self->window;
 
 		got = (ssize_t)MIN(length, (size_t)MIN(self->made - offset, self->window - at));
-		memcpy(bytes, self->ring + at, (size_t)got);
+		memcpy(bytes, self->ring.data + at, (size_t)got);
 	}
 	pthread_mutex_unlock(&self->lock);
 	return got;
@@ -98,6 +104,7 @@ static ssize_t spliced_read(struct sets_file *file, struct sets_call *call, void
 static void spliced_close(struct sets_file *file)
 {
 	sets_stream_close(((struct spliced *)file)->stream);
+	sets_buf_free(&((struct spliced *)file)->ring);
 	free(file);
 }
 
@@ -106,7 +113,7 @@ struct sets_file *sets_splice_open(struct sets_call *call, const struct sets_spl
 {
 	static const struct sets_file_ops ops = {.read = spliced_read, .close = spliced_close};
 	size_t window = store == sets_store_local() ? LOCAL_WINDOW : WINDOW;
-	struct spliced *self = malloc(sizeof(*self) + window);
+	struct spliced *self = malloc(sizeof(*self));
 
 	if (!self) {
 		sets_fail_errno(call, ENOMEM);

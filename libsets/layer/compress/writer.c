@@ -178,9 +178,11 @@ int sets_layout_commit(const struct sets_stored *stored, struct sets_call *call,
 				       .fates = calloc(index->count + 1, 1)},
 			      .edits = calloc(index->count + 1, sizeof(*self.edits)),
 			      .edit_count = 1};
-	int result = self.plan.fates && self.edits ? 0 : sets_fail_errno(call, ENOMEM);
+	int result = -1;
 
-	if (!result) {
+	if (!self.plan.fates || !self.edits) {
+		sets_fail_errno(call, ENOMEM);
+	} else {
 		if (old)
 			mark_changes(&self.plan, change);
 		result = arrange(&self, call) ? -1 : store(&self, stored, call, *change, st);
