@@ -5,7 +5,8 @@ libsets_la_SOURCES = $(NAME_FILES) $(WIRE_FILES) \
 	shim/ask.c shim/change.c shim/cwd.c shim/dir.c shim/exec.c shim/exec.h shim/fts.c \
 	shim/ftw.c shim/held.c shim/held.h shim/io.c shim/next.c shim/open.c shim/program.c \
 	shim/program.h shim/route.c shim/route.h shim/shim.h shim/spawn.c shim/standin.c \
-	shim/start.c shim/stat.c shim/stdio.c shim/syscall.c
+	shim/start.c shim/stat.c shim/stdio.c shim/syscall.c shim/write.c shim/write.h \
+	shim/write_calls.c
 libsets_la_CFLAGS = $(PLAIN_CFLAGS) $(SHIM_SANITIZE) -fno-sanitize=nonnull-attribute \
 	-fvisibility=hidden -fno-delete-null-pointer-checks -Wno-nonnull-compare
 libsets_la_LDFLAGS = -module -avoid-version -shared -Wl,-z,defs -Wl,-Bsymbolic-functions \

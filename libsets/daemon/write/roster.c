@@ -1,0 +1,245 @@
+/*
+ * The roster: a file with a slot for each copy that is being written. If the daemon dies, its
+ * copies live on in their writers' descriptors, and the next one finds them there and carries on.
+ * It only has to outlast a process, so it is in this machine's byte order and is never synced.
+ */
+#include "config.h"
+
+#include "daemon/write/kept.h"
+
+#include "base/io.h"
+#include "base/settings.h"
+
+#include <glob.h>
+#include <stddef.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#define FILE_NAME "/" SETS_ROSTER_FILE
+#define FORMAT 1
+#define LINK_START "/memfd:" SETS_COPY_LABEL
+#define LINK_END " (deleted)"
+
+enum {
+	EXISTS = 1,
+	APPENDED = 2,
+	SPARSE = 4,
+	UNGUARDED = 8,
+	NAMED = 16,
+	REWRITTEN = 32,
+	SPILT = 64, /* some of it died with the daemon */
+};
+
+struct slot {
+	uint32_t format; /* 0 if the slot is free */
+	uint32_t flags, mode;
+	struct sets_identity identity;
+	uint64_t ino;
+	int64_t size;	/* of the stored version */
+	int64_t intact; /* holes below this offset stand for it; later ones are zeros */
+	char version[SETS_VERSION_MAX];
+	char run[SETS_RUN_MAX];
+	char name[SETS_NAME_MAX]; /* "" if it is secret: the memfd's label then has it */
+};
+
+static char roster_path[PATH_MAX + sizeof(FILE_NAME)];
+static int roster = -1;
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static struct sets_extents used;
+
+static int take_slot(void)
+{
+	struct sets_call call;
+	int64_t end = INT_MAX;
+
+	pthread_mutex_lock(&lock);
+	int slot = sets_extents_has(&used, 0, &end) ? (int)end : 0;
+	if (sets_extents_set(&used, &call, slot, slot + 1, true))
+		slot = -1;
+	pthread_mutex_unlock(&lock);
+	return slot;
+}
+
+static void free_slot(int slot)
+{
+	struct sets_call call;
+
+	sets_pwrite_all(roster, &(uint32_t){0}, sizeof(uint32_t),
+			slot * (int64_t)sizeof(struct slot));
+	pthread_mutex_lock(&lock);
+	sets_extents_set(&used, &call, slot, slot + 1, false);
+	pthread_mutex_unlock(&lock);
+}
+
+void sets_roster_update(struct sets_copy *copy)
+{
+	const struct sets_place *place = sets_copy_place(copy);
+	struct slot slot;
+
+	if (!copy->writing) {
+		if (copy->slot >= 0)
+			free_slot(copy->slot);
+		copy->slot = -1;
+		return;
+	}
+	if (copy->slot < 0 && (copy->slot = take_slot()) < 0)
+		return;
+	const struct sets_extent *last =
+		copy->absent.count ? &copy->absent.at[copy->absent.count - 1] : NULL;
+	memset(&slot, 0, offsetof(struct slot, name));
+	slot.format = FORMAT;
+	slot.flags = copy->exists * EXISTS | copy->appended * APPENDED | copy->sparse * SPARSE |
+		     copy->unguarded * UNGUARDED | copy->named * NAMED |
+		     copy->rewritten * REWRITTEN | !!copy->spill * SPILT;
+	slot.mode = copy->mode;
+	slot.identity = copy->identity;
+	slot.ino = copy->ino;
+	slot.size = copy->stored.size;
+	slot.intact = last ? last->offset + last->length : 0;
+	memcpy(slot.version, copy->stored.version, sizeof(slot.version));
+	memcpy(slot.run, copy->run, sizeof(slot.run));
+	snprintf(slot.name, sizeof(slot.name), "%s", place->store->secret ? "" : place->name);
+	sets_pwrite_all(roster, &slot, offsetof(struct slot, name) + strlen(slot.name) + 1,
+			copy->slot * (int64_t)sizeof(slot));
+}
+
+/* Adoption */
+
+/* Open a copy's memfd through any process that still has it, and get the name in its label. */
+static int find_descriptor(const glob_t *descriptors, struct slot *slot)
+{
+	char link[PATH_MAX];
+	struct stat st;
+
+	for (size_t i = 0; i < descriptors->gl_pathc; i++) {
+		const char *path = descriptors->gl_pathv[i];
+		ssize_t length = readlink(path, link, sizeof(link) - 1) - (ssize_t)strlen(LINK_END);
+		if (length < (ssize_t)strlen(LINK_START) ||
+		    strncmp(link, LINK_START, strlen(LINK_START)) || stat(path, &st) ||
+		    st.st_dev != slot->identity.dev || st.st_ino != slot->identity.ino)
+			continue;
+		link[length] = '\0';
+		if (!*slot->name)
+			snprintf(slot->name, sizeof(slot->name), "%s", link + strlen(LINK_START));
+		chmod(path, st.st_mode | S_IRUSR);
+		int fd = open(path, O_RDONLY | O_CLOEXEC);
+		if (fd >= 0 && !fstat(fd, &st) && st.st_ino == slot->identity.ino)
+			return fd;
+		if (fd >= 0)
+			close(fd);
+	}
+	return -1;
+}
+
+static int find_holes(struct sets_copy *copy, struct sets_call *call, int64_t end)
+{
+	for (int64_t at = 0, data; (at = lseek(copy->fd, at, SEEK_HOLE)) >= 0 && at < end;
+	     at = data) {
+		data = lseek(copy->fd, at, SEEK_DATA);
+		data = data < 0 ? end : sets_least(data, end);
+		if (sets_extents_set(&copy->absent, call, at, data, true))
+			return -1;
+	}
+	return 0;
+}
+
+/* Without sums every present page counts as changed; an appender's old ones have not. */
+static int resume(struct sets_copy *copy, struct sets_call *call, const struct slot *slot)
+{
+	int64_t size = sets_copy_size(copy), at = 0;
+
+	if (copy->sparse && find_holes(copy, call, sets_least(slot->intact, sets_page_floor(size))))
+		return -1;
+	if (copy->rewritten || size < slot->size)
+		return 0;
+	int64_t end = slot->size;
+	if (sets_extents_has(&copy->absent, 0, &end))
+		at = end;
+	return copy->absent.count > (at > 0) ? 0 : sets_copy_sum(copy, call, at, slot->size);
+}
+
+static int adopt(struct sets_call *call, const struct slot *slot, int fd)
+{
+	struct sets_place place;
+
+	if (sets_space_find(sets_daemon_space(), call, slot->name, false, &place)) {
+		close(fd);
+		return -1;
+	}
+	struct sets_copy *copy = sets_copy_new(call, fd, &place);
+	if (!copy) {
+		sets_place_free(&place);
+		return -1;
+	}
+	copy->out = -1;
+	copy->exists = slot->flags & EXISTS;
+	copy->appended = slot->flags & APPENDED;
+	copy->sparse = slot->flags & SPARSE;
+	copy->unguarded = slot->flags & UNGUARDED;
+	copy->rewritten = slot->flags & REWRITTEN;
+	copy->ino = slot->ino;
+	memcpy(copy->run, slot->run, sizeof(copy->run));
+	sets_stat_init(&copy->stored, S_IFREG);
+	copy->mode = copy->stored.mode = slot->mode;
+	copy->stored.size = slot->size;
+	memcpy(copy->stored.version, slot->version, sizeof(slot->version));
+	int result = (copy->call = sets_call_keep(call)) ? resume(copy, call, slot)
+							 : sets_fail_errno(call, ENOMEM);
+	if (!result && (slot->flags & NAMED))
+		result = sets_copy_add_name(copy, call, &place);
+	if (!result)
+		sets_copy_set_writing(copy, true);
+	sets_copy_give(copy);
+	sets_place_free(&place);
+	return result;
+}
+
+static void recover(struct slot *slot, const glob_t *descriptors)
+{
+	int fd = slot->flags & SPILT ? -1 : find_descriptor(descriptors, slot);
+	struct sets_call call;
+
+	sets_call_init(&call);
+	if (fd >= 0 && *slot->name && !adopt(&call, slot, fd))
+		return;
+	if (fd >= 0 && !*slot->name)
+		close(fd);
+	sets_fail(&call, EIO, "setsd ended while it was open, so its last writes are lost");
+	sets_failure_note(slot->identity, *slot->name ? slot->name : "a file in a vault", slot->run,
+			  &call, "");
+}
+
+int sets_roster_start(struct sets_call *call)
+{
+	char *path = roster_path;
+	glob_t descriptors = {0};
+	struct slot slot;
+
+	if (sets_private_dir(call, SETS_DIR_RUN, path))
+		return -1;
+	memcpy(path + strlen(path), FILE_NAME, sizeof(FILE_NAME));
+	int old = open(path, O_RDONLY | O_CLOEXEC);
+	unlink(path);
+	roster = open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, S_IRUSR | S_IWUSR);
+	int result = roster < 0 ? sets_fail(call, errno, "%s: %s", path, strerror(errno)) : 0;
+	while (!result && old >= 0 &&
+	       sets_read_all(old, &slot, sizeof(slot)) > (ssize_t)offsetof(struct slot, name)) {
+		if (slot.format != FORMAT)
+			continue;
+		if (!descriptors.gl_pathc)
+			glob("/proc/[0-9]*/fd/*", GLOB_NOSORT, NULL, &descriptors);
+		recover(&slot, &descriptors);
+	}
+	globfree(&descriptors);
+	if (old >= 0)
+		close(old);
+	return result;
+}
+
+void sets_roster_stop(void)
+{
+	if (!sets_copies_writing())
+		unlink(roster_path);
+}

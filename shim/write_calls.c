@@ -1,0 +1,161 @@
+/* The calls that only working copies need wrapped: resizing, locking, and status flags. */
+#include "config.h"
+
+#include "shim/write.h"
+
+#include "shim/held.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+
+#define STREAM_NO_READS 4 /* glibc's _IO_NO_READS */
+
+/* Those who only read a copy hold it as SETS_KIND_COPY until a writer comes. */
+static bool holds(int fd, struct sets_held *held)
+{
+	return sets_holds(fd, WRITTEN_KINDS | 1U << SETS_KIND_COPY, held);
+}
+
+static bool holds_writable(int fd, struct sets_held *held)
+{
+	return sets_holds(fd, WRITTEN_KINDS, held) &&
+	       (REAL(fcntl)(fd, F_GETFL) & O_ACCMODE) != O_RDONLY;
+}
+
+/* Sizes */
+
+EXPORT int ftruncate(int fd, off_t size)
+{
+	struct sets_held held;
+
+	if (size < 0 || !holds_writable(fd, &held))
+		return REAL(ftruncate)(fd, size);
+	return sets_write_ask(&held, SETS_OP_WRITE_RESIZE, size, false);
+}
+TWIN(ftruncate, ftruncate64);
+
+/* No store can set room aside, so only the size changes. */
+static int allocate(const struct sets_held *held, int mode, off_t offset, off_t length)
+{
+	if (offset < 0 || length <= 0)
+		return sets_refuse(EINVAL);
+	if (length > INT64_MAX - offset)
+		return sets_refuse(EFBIG);
+	if (mode)
+		return mode == FALLOC_FL_KEEP_SIZE ? 0 : sets_refuse(EOPNOTSUPP);
+	return sets_write_ask(held, SETS_OP_WRITE_RESIZE, offset + length, true);
+}
+
+EXPORT int fallocate(int fd, int mode, off_t offset, off_t length)
+{
+	struct sets_held held;
+
+	if (!holds_writable(fd, &held))
+		return REAL(fallocate)(fd, mode, offset, length);
+	return allocate(&held, mode, offset, length);
+}
+TWIN(fallocate, fallocate64);
+
+EXPORT int posix_fallocate(int fd, off_t offset, off_t length)
+{
+	struct sets_held held;
+
+	if (!holds_writable(fd, &held))
+		return REAL(posix_fallocate)(fd, offset, length);
+	return allocate(&held, 0, offset, length) ? errno : 0;
+}
+TWIN(posix_fallocate, posix_fallocate64);
+
+/* Locks */
+
+static bool is_lock(int command)
+{
+	return command == F_GETLK || command == F_SETLK || command == F_SETLKW ||
+	       command == F_OFD_GETLK || command == F_OFD_SETLK || command == F_OFD_SETLKW;
+}
+
+static int lock(const struct sets_held *held, int command, struct flock *asked)
+{
+	bool query = command == F_GETLK || command == F_OFD_GETLK;
+	struct flock range = *asked;
+
+	/*
+	 * A read lock needs a descriptor that can read. Changing it drops the process's locks, so
+	 * that is done at the first lock of either type.
+	 */
+	if (!query && range.l_type != F_UNLCK &&
+	    sets_write_pretends(REAL(fcntl)(held->fd, F_GETFL)) && sets_write_make_readable(held))
+		return sets_refuse(ENOLCK);
+	if (!range.l_len) {
+		off_t origin = range.l_whence == SEEK_CUR   ? REAL(lseek)(held->fd, 0, SEEK_CUR)
+			       : range.l_whence == SEEK_END ? held->raw.st_size
+							    : 0;
+		if (range.l_start >= -origin && range.l_start < SETS_WRITE_MARK - origin)
+			range.l_len = SETS_WRITE_MARK - origin - range.l_start;
+	}
+	if (REAL(fcntl)(held->fd, command, &range))
+		return -1;
+	if (query && range.l_type == F_UNLCK) {
+		asked->l_type = F_UNLCK;
+	} else if (query) {
+		*asked = range;
+		if (range.l_start + range.l_len == SETS_WRITE_MARK)
+			asked->l_len = 0;
+	}
+	return 0;
+}
+
+EXPORT int fcntl(int fd, int command, ...)
+{
+	struct sets_held held;
+	va_list more;
+
+	va_start(more, command);
+	void *argument = va_arg(more, void *);
+	va_end(more);
+	if (is_lock(command) && argument && holds(fd, &held))
+		return lock(&held, command, argument);
+	int result = REAL(fcntl)(fd, command, argument);
+	if (command == F_GETFL && sets_write_pretends(result) && holds(fd, &held))
+		return (result & ~(O_ACCMODE | SETS_WRITE_READS)) | O_RDWR;
+	return result;
+}
+TWIN(fcntl, fcntl64);
+TWIN(fcntl, __fcntl);
+
+EXPORT int lockf(int fd, int command, off_t length)
+{
+	struct flock range = {.l_type = command == F_ULOCK ? F_UNLCK : F_WRLCK,
+			      .l_whence = SEEK_CUR,
+			      .l_len = length};
+	struct sets_held held;
+
+	if (command < F_ULOCK || command > F_TEST || !holds(fd, &held))
+		return REAL(lockf)(fd, command, length);
+	if (command != F_TEST)
+		return lock(&held, command == F_LOCK ? F_SETLKW : F_SETLK, &range);
+	if (lock(&held, F_GETLK, &range))
+		return -1;
+	return range.l_type == F_UNLCK ? 0 : sets_refuse(EACCES);
+}
+TWIN(lockf, lockf64);
+
+/* Streams */
+
+/* libc refuses to make a stream that reads out of a write-only descriptor. */
+EXPORT FILE *fdopen(int fd, const char *mode)
+{
+	struct sets_held held;
+
+	if ((*mode != 'r' && !strchr(mode, '+')) || !sets_holds(fd, WRITTEN_KINDS, &held) ||
+	    !sets_write_pretends(REAL(fcntl)(fd, F_GETFL)))
+		return REAL(fdopen)(fd, mode);
+	if (!sets_stdio_can_serve())
+		return sets_write_make_readable(&held) ? NULL : REAL(fdopen)(fd, mode);
+	FILE *stream = REAL(fdopen)(fd, *mode == 'a' ? "a" : "w");
+	if (stream)
+		stream->_flags &= ~STREAM_NO_READS;
+	return stream;
+}
+TWIN(fdopen, _IO_fdopen);
