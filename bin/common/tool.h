@@ -18,10 +18,13 @@ struct sets_tool {
 	int trouble;	  /* the exit status for it */
 	/* Invoked by the classic name: no set options, plain paths, the classic order. */
 	bool plain;
-	bool ordered;  /* --ordered, or plain */
-	bool from;     /* --from was given, so no operand does not mean "-" or "." */
-	bool selects;  /* an option was given that sets_tool_selects() heeds */
-	unsigned jobs; /* -j, or 0 */
+	bool ordered;	  /* --ordered, or plain */
+	bool from;	  /* --from was given, so no operand does not mean "-" or "." */
+	bool selects;	  /* an option was given that sets_tool_selects() heeds */
+	unsigned jobs;	  /* -j, or 0 */
+	int64_t deadline; /* of --max-time, by sets_now(), from the first sets_tool_open(); or 0 */
+	/* The tool opens its operands again and again: no progress, and --stats only adds up. */
+	bool polling;
 	/* If set, called before each message, to flush the tool's output. */
 	void (*flush)(void);
 };
@@ -57,7 +60,7 @@ struct sets_request {
  * The operands, then the names of --from, as a set of SETS_ONE_PASS and SETS_MUST_MATCH. The tool
  * supplies its default operand. Directories pass --newer, --within and their kin; all else that
  * they refuse is left out. It starts the progress line and the clock of --max-time. Failure ends
- * the program.
+ * the program. It may be called again once the set is closed.
  */
 struct sets_set *sets_tool_open(char *const *operands, size_t count,
 				const struct sets_request *request);

@@ -11,7 +11,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#pragma weak sets_expand
 #define DOTS 2
 #define PART_SIZE (256 << 10)
 
