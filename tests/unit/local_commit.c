@@ -48,7 +48,7 @@ static void make_versions(void)
 
 static void prepare(void)
 {
-	static const struct scene *made;
+	static const struct scene *made = scenes + SETS_COUNT(scenes);
 
 	rig_empty();
 	if (made != scene)

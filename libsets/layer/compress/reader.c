@@ -19,8 +19,9 @@
 #include <xxhash.h>
 #include <zstd.h>
 
-#define SLOTS 4
-#define AHEAD 2
+#define SLOTS 16
+#define SLOTS_MIN 4
+#define SLOT_BYTES (4 << 20)	   /* in all, if the blocks are small */
 #define PATIENCE (2 * SETS_SECOND) /* with a file that is being changed */
 
 struct version {
@@ -28,7 +29,7 @@ struct version {
 	struct sets_index index;
 };
 
-/* Block n is decoded in slot n % SLOTS. */
+/* Block n is decoded in slot n % slot_count. */
 struct slot {
 	pthread_mutex_t lock;
 	struct reader *reader;
@@ -48,6 +49,7 @@ struct reader {
 	bool ahead; /* other threads may read raw: they lack the asker's call, which a server needs
 		     */
 	struct slot slots[SLOTS];
+	size_t slot_count;
 
 	pthread_mutex_t lock;
 	pthread_cond_t idle;
@@ -247,8 +249,8 @@ static void read_ahead(struct reader *self, size_t number, int64_t offset, size_
 	pthread_mutex_lock(&self->lock);
 	self->run = (offset == self->next ? self->run : 0) + (int64_t)length;
 	self->next = offset + (int64_t)length;
-	for (size_t n = number + 1; n <= number + AHEAD && n < index->count; n++) {
-		struct slot *slot = &self->slots[n % SLOTS];
+	for (size_t n = number + 1; n <= number + self->slot_count / 2 && n < index->count; n++) {
+		struct slot *slot = &self->slots[n % self->slot_count];
 
 		if (self->run <= index->shape.block_size || slot->busy || slot->wanted == n + 1 ||
 		    index->blocks[n].length > index->shape.block_size)
@@ -341,7 +343,7 @@ static ssize_t reader_read(struct sets_file *file, struct sets_call *call, void 
 		return 0;
 	size_t number = sets_index_find(index, offset);
 	const struct sets_block *block = &index->blocks[number];
-	struct slot *slot = &self->slots[number % SLOTS];
+	struct slot *slot = &self->slots[number % self->slot_count];
 
 	length = MIN(length, (size_t)(block->start + block->length - offset));
 	if (block->length > index->shape.block_size)
@@ -427,6 +429,8 @@ int sets_layout_adopt(struct sets_call *call, struct sets_file *raw, struct sets
 		sets_file_close(raw);
 	else if (store)
 		self->taken = raw;
+	self->slot_count =
+		MAX(SLOTS_MIN, MIN(SLOTS, SLOT_BYTES / self->own.index.shape.block_size));
 	self->ahead = store == sets_store_local();
 	self->file.stat = self->own.raw->stat;
 	self->file.stat.size = self->own.index.size;
