@@ -15,3 +15,8 @@ stage: all-am $(check_PROGRAMS)
 CLEANFILES += stage.log
 clean-local:
 	rm -rf stage
+
+UNIT_TESTS += tests/unit/containers tests/unit/names tests/unit/space
+tests_unit_containers_LDADD = $(UNIT_LDADD)
+tests_unit_names_LDADD = $(UNIT_LDADD)
+tests_unit_space_LDADD = $(UNIT_LDADD)
