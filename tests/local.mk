@@ -7,10 +7,12 @@ TESTS = $(UNIT_TESTS)
 endif
 UNIT_LDADD = $(LDADD) $(CMOCKA_LIBS)
 
-.PHONY: stage
-stage: all-am $(check_PROGRAMS)
+.PHONY: stage stage-product
+stage: stage-product $(check_PROGRAMS)
+stage-product: all-am
 	$(AM_V_at)$(MAKE) $(AM_MAKEFLAGS) -s install prefix='$(abs_builddir)/stage' >stage.log 2>&1 || \
 		{ cat stage.log; exit 1; }
+	$(AM_V_at)touch stage/done
 
 CLEANFILES += stage.log
 clean-local:
