@@ -1,6 +1,7 @@
 #!/usr/bin/env bats
 # How the daemon starts, is configured, and goes.
 # shellcheck disable=SC2154 # servers.bash and `run` leave their results in variables
+# shellcheck disable=SC2030,SC2031 # each test has its own SETS_HOME
 
 load ../lib/common
 load ../lib/servers

@@ -61,7 +61,6 @@ setup() {
 }
 
 @test "a redirect within a server keeps the login" {
-	listen_port=$(free_port)
 	start_faulty www --auth ann:s3cret --only moved --redirect /a.txt --header-log "$PWD/headers"
 	same "$(scat "http://ann:s3cret@127.0.0.1:$port/moved.txt")" text
 	same "$(grep -ci '^authorization' headers)" 2
