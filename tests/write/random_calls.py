@@ -92,6 +92,14 @@ def size(fd):
     return os.fstat(fd).st_size
 
 
+def unname(function, *names):
+    """Writes to an open file cannot follow it to a hard link that has not been used."""
+    path = f"{roots[0]}/{names[-1]}"
+    in_use = os.path.exists(path) and any(os.path.samestat(os.stat(path), os.fstat(fd)) for fd, _ in opened)
+    if not in_use or os.stat(path).st_nlink == 1:
+        on_names(function, *names)
+
+
 ACTIONS = [
     (5, do_open),
     (5, do_close),
@@ -107,8 +115,8 @@ ACTIONS = [
     (2, lambda: on_names(facts, chance.choice(FILES))),
     (1, lambda: on_names(listing, chance.choice(DIRS + ["."]))),
     (1, lambda: on_names(os.truncate, chance.choice(FILES), then=[offset()])),
-    (1, lambda: on_names(os.unlink, chance.choice(FILES))),
-    (2, lambda: on_names(os.rename, *chance.choices(FILES, k=2))),
+    (1, lambda: unname(os.unlink, chance.choice(FILES))),
+    (2, lambda: unname(os.rename, *chance.choices(FILES, k=2))),
     (1, lambda: on_names(os.rename, *chance.sample(DIRS, 2))),
     (1, lambda: on_names(os.mkdir, chance.choice(DIRS))),
     (1, lambda: on_names(os.rmdir, chance.choice(DIRS))),
