@@ -11,8 +11,7 @@
 #include <string.h>
 
 #define FLUSH_EVERY 500
-#define TOO_DEEP_MAX                                                                               \
-	100 /* directories past the depth limit, at which a specification is given up */
+#define TOO_DEEP_MAX 10000 /* directories passed by, after which none is listed */
 
 struct run {
 	struct sets_sink sink;
@@ -156,22 +155,36 @@ static void yield_failure(struct run *run, struct sets_member *job)
 	sets_batch_add(run->results, job);
 }
 
-/* Returns -1 for a directory that is too deep, and 1 if its specification has been given up. */
+/* Whether a directory has the name of one above it. */
+static bool is_namesake(const char *text)
+{
+	struct sets_span path = {text, strlen(text)}, component, last = {0};
+
+	for (struct sets_span rest = path; sets_path_next(&rest, &component);)
+		last = component;
+	while (sets_path_next(&path, &component) && component.at != last.at)
+		if (component.length == last.length && !memcmp(component.at, last.at, last.length))
+			return true;
+	return false;
+}
+
+/*
+ * Returns -1 for the first directory that is too deep. Loops that branch have too many ways there
+ * to try them all, so that failure stands for the rest as well, for which it returns 1.
+ */
 static int check_depth(struct run *run)
 {
 	struct sets_member *job = run->job;
+	atomic_uint *too_deep = &job->source->too_deep;
 
-	if (job->route == SETS_ROUTE_DIRECT)
+	if (job->route == SETS_ROUTE_DIRECT || job->job == SETS_JOB_PROBE)
 		return 0;
-	if (job->depth <= SETS_DEPTH_MAX)
-		return job->source->too_deep >= TOO_DEEP_MAX;
-
-	unsigned times = ++job->source->too_deep;
+	if (job->depth <= SETS_DEPTH_MAX && !(*too_deep && is_namesake(job->text)))
+		return *too_deep > TOO_DEEP_MAX;
+	if ((*too_deep)++)
+		return 1;
 	sets_visit_too_deep(run->call);
-	if (times == TOO_DEEP_MAX)
-		sets_fail(run->call, ELOOP, "%s; after %d of these, nothing more is listed",
-			  run->call->cause, TOO_DEEP_MAX);
-	return times > TOO_DEEP_MAX ? 1 : -1;
+	return sets_fail(run->call, ELOOP, "%s, so the walk is cut short", run->call->cause);
 }
 
 static int expand(struct run *run)

@@ -11,3 +11,20 @@ libcore_la_SOURCES += \
 	libsets/set/queue.c libsets/set/queue.h \
 	libsets/set/roster.c \
 	libsets/set/set.c libsets/set/set.h
+
+# It is never unloaded, since idle threads of its own outlive the sets that started them.
+lib_LTLIBRARIES += libsets-client.la
+libsets_client_la_SOURCES =
+libsets_client_la_LIBADD = libcore.la
+libsets_client_la_LDFLAGS = $(AM_LDFLAGS) -version-info 0:0:0 -Wl,-z,nodelete -Wl,--gc-sections \
+	-Wl,--version-script=$(srcdir)/libsets/set/client.map
+EXTRA_libsets_client_la_DEPENDENCIES = libsets/set/client.map
+EXTRA_DIST += libsets/set/client.map libsets/set/sets.pc.in
+
+# Made anew for each installation, whose prefix may not be the configured one.
+nodist_pkgconfig_DATA = sets.pc
+CLEANFILES += sets.pc
+.PHONY: sets.pc
+sets.pc:
+	@rm -f $@ && sed -e 's|@libdir[@]|$(libdir)|' -e 's|@includedir[@]|$(includedir)|' \
+		-e 's|@VERSION[@]|$(VERSION)|' $(srcdir)/libsets/set/sets.pc.in >$@

@@ -48,7 +48,7 @@ struct sets_source {
 	size_t index;
 	struct sets_spec spec;
 	atomic_size_t searches; /* visits that have yet to end */
-	atomic_uint too_deep;	/* directories past the depth limit */
+	atomic_uint too_deep;	/* directories passed by since a walk met the depth limit */
 	atomic_bool answered;	/* it has had a match or a failure */
 	atomic_bool repeats;	/* so names are remembered in `seen`, under the cursor's lock */
 	struct sets_map seen;
