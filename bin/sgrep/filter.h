@@ -1,0 +1,17 @@
+/* Which files are searched: --include and its kin, -d, -D and --gitignore. */
+#ifndef SETS_SGREP_FILTER_H
+#define SETS_SGREP_FILTER_H
+
+#include <sets.h>
+
+/* In the order of the command line. */
+void sets_filter_add(const char *glob, bool include, bool directories);
+void sets_filter_add_lines(char *globs);
+
+/* The set's filter, or NULL if all passes. */
+sets_filter_fn *sets_filter(void);
+
+/* Whether to search a file that is inside a member, or is the member itself. */
+bool sets_filter_leaf(struct sets_member *member, struct sets_member *leaf);
+
+#endif

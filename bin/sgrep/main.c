@@ -1,0 +1,83 @@
+/*
+ * sgrep: GNU grep, for sets.
+ *
+ *   options.c, filter.c, ignore.c   what to search, and for what
+ *   search.c, split.c, recode.c     reading members into blocks
+ *   block.c, match/                 the selected lines of a block
+ *   report.c, print.c, output.c     from those to standard output
+ */
+#include "config.h"
+
+#include "common/tool.h"
+#include "sgrep/filter.h"
+#include "sgrep/options.h"
+#include "sgrep/print.h"
+#include "sgrep/recode.h"
+#include "sgrep/search.h"
+
+#include <langinfo.h>
+#include <locale.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* Returns whether it is UTF-8. Other encodings of several bytes are searched as bytes. */
+static bool load_locale(void)
+{
+	setlocale(LC_CTYPE, "");
+	bool utf8 = !strcmp(nl_langinfo(CODESET), "UTF-8");
+
+	if (utf8 || MB_CUR_MAX == 1)
+		setlocale(LC_COLLATE, "");
+	else
+		setlocale(LC_CTYPE, "C");
+	return utf8;
+}
+
+static bool nothing_can_be_selected(void)
+{
+	const struct match_options *match = &sets_grep.match;
+	bool all_match = sets_grep.pattern_count == 1 && !sets_grep.patterns->length &&
+			 !match->words && !match->lines;
+
+	return !sets_grep.max_count || (all_match && sets_grep.invert);
+}
+
+static struct sets_set *open_operands(void)
+{
+	static char *const standard_input[] = {"-"}, *const current_directory[] = {NULL};
+	bool recurse = sets_grep.directories == ACTION_RECURSE;
+	bool devices = sets_grep.devices == ACTION_READ ||
+		       (sets_grep.follow_links && sets_grep.devices != ACTION_SKIP);
+	struct sets_request request = {.flags = SETS_STDIN | (recurse ? SETS_RECURSE : 0) |
+						(sets_grep.follow_links ? SETS_FOLLOW : 0) |
+						(devices ? SETS_DEVICES : 0),
+				       .filter = sets_filter()};
+
+	if (sets_grep.operand_count || sets_tool.from)
+		return sets_tool_open(sets_grep.operands, sets_grep.operand_count, &request);
+	return sets_tool_open(recurse ? current_directory : standard_input, 1, &request);
+}
+
+int main(int argc, char **argv)
+{
+	sets_tool_init(argv[0], "grep", STATUS_TROUBLE);
+	sets_grep.match.utf8 = load_locale();
+	sets_grep_parse(argc, argv);
+	if (sets_grep.encoding)
+		sets_recoder_free(sets_recoder_new(sets_grep.encoding));
+	if (nothing_can_be_selected() && sets_grep.showing != SHOW_OTHER_FILES)
+		return EXIT_FAILURE;
+	sets_output_open(sets_print_open());
+	if (sets_destination.null)
+		sets_grep.showing = SHOW_NOTHING;
+	struct matcher *matcher =
+		sets_matcher_new(&sets_grep.match, sets_grep.patterns, sets_grep.pattern_count);
+
+	if (!matcher)
+		return STATUS_TROUBLE;
+	struct sets_set *set = open_operands();
+	int status = sets_tool_close(set, sets_search(set, matcher));
+
+	sets_matcher_free(matcher);
+	return status;
+}

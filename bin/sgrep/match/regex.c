@@ -1,0 +1,433 @@
+#include "config.h"
+
+#include "sgrep/match/regex.h"
+
+#include "base/call.h"
+#include "sgrep/match/translate.h"
+#include "sgrep/text.h"
+#include "sgrep/memory.h"
+
+#define PCRE2_CODE_UNIT_WIDTH 8
+#include <pcre2.h>
+#include <limits.h>
+#include <wchar.h>
+#include <wctype.h>
+
+/* Steps of backtracking from one place, with and without an automaton to turn to. */
+#define STEPS_BASE 2000
+#define STEPS_PER_BYTE 4
+#define STEPS_LAST_RESORT 10000000
+
+/* Steps are not counted across places, so a long line is timed, a window of places at a time. */
+#define WINDOW 256
+#define NANOSECONDS_PER_BYTE 200
+
+#define STACK_MAX ((size_t)16 << 20)
+#define STACK_LAST_RESORT ((size_t)1 << 30)
+
+struct form {
+	_Atomic(pcre2_code *) code;
+	bool jit;
+};
+
+struct regex {
+	const struct syntax *syntax;
+	const struct branch *branches;
+	size_t count;
+	const struct pattern *perl;
+	bool has_automaton;
+	bool first_is_longest;
+	const uint8_t *tables;
+	struct form forms[PURPOSES][2]; /* narrow, wide */
+};
+
+struct runner {
+	pcre2_match_data *match;
+	pcre2_match_context *context;
+	pcre2_jit_stack *stack;
+	size_t stack_max;
+	int *workspace;
+	size_t workspace_size;
+	struct sets_buf capitals;
+	char fault[256];
+
+	/* For callouts. */
+	const struct syntax *syntax;
+	size_t last_start;
+	size_t longest;
+};
+
+static pthread_mutex_t compiling = PTHREAD_MUTEX_INITIALIZER;
+
+/* How many choices of length a tree has; 2 for any that greed may get wrong. */
+static int choices(const struct node *node)
+{
+	int count = node->kind == NODE_CHOICE || node->kind == NODE_BACKREF ? 2 : 0;
+
+	for (const struct node *child = node->child; child && count < 2; child = child->next)
+		count += choices(child);
+	if (node->kind == NODE_REPEAT)
+		return count ? 2 : node->min != node->max;
+	return count;
+}
+
+struct regex *sets_regex_new(const struct syntax *syntax, const struct branch *branches,
+			     size_t count)
+{
+	struct regex *regex = sets_must(calloc(1, sizeof(*regex)));
+
+	*regex = (struct regex){syntax, branches, count, .has_automaton = true};
+	for (size_t i = 0; i < count; i++)
+		regex->has_automaton &= !branches[i].backrefs;
+	regex->first_is_longest =
+		syntax->options.lines || (count == 1 && choices(branches->root) < 2);
+	return regex;
+}
+
+struct regex *sets_regex_new_perl(const struct syntax *syntax, const struct pattern *pattern)
+{
+	struct regex *regex = sets_must(calloc(1, sizeof(*regex)));
+
+	*regex = (struct regex){syntax, .perl = pattern, .first_is_longest = true};
+	return regex;
+}
+
+void sets_regex_free(struct regex *regex)
+{
+	for (size_t i = 0; i < PURPOSES; i++) {
+		pcre2_code_free(regex->forms[i][0].code);
+		pcre2_code_free(regex->forms[i][1].code);
+	}
+	if (regex->tables)
+		pcre2_maketables_free(NULL, regex->tables);
+	free(regex);
+}
+
+/* Returns PCRE2's options. */
+static uint32_t write_source(const struct regex *regex, struct translation how,
+			     struct sets_buf *source, pcre2_compile_context *context)
+{
+	static const uint32_t flags[PURPOSES] = {
+		[FOR_FIRST] = PCRE2_USE_OFFSET_LIMIT,
+		[FOR_LONGEST] = PCRE2_ANCHORED | PCRE2_NO_AUTO_POSSESS | PCRE2_NO_START_OPTIMIZE,
+		[FOR_AUTOMATON] = PCRE2_ANCHORED | PCRE2_NO_AUTO_POSSESS | PCRE2_NO_START_OPTIMIZE,
+	};
+	const struct match_options *options = &regex->syntax->options;
+	bool words = options->words && !options->lines;
+
+	if (!regex->perl) {
+		sets_translate(source, regex->syntax, regex->branches, regex->count, how);
+		pcre2_set_newline(context, options->eol ? PCRE2_NEWLINE_LF : PCRE2_NEWLINE_NUL);
+		pcre2_set_parens_nest_limit(context, 2 * NESTING_MAX + 10);
+		/* In making repeats possessive, PCRE2 assumes that callouts never fail. */
+		return flags[how.purpose] | PCRE2_MULTILINE | PCRE2_ALT_CIRCUMFLEX |
+		       (how.wide ? PCRE2_NO_AUTO_POSSESS : 0);
+	}
+	sets_buf_puts(source, words ? "(?<!\\w)(?:" : "");
+	sets_buf_add(source, regex->perl->text, regex->perl->length);
+	sets_buf_puts(source, words ? ")(?!\\w)" : "");
+	pcre2_set_compile_extra_options(context, options->lines ? PCRE2_EXTRA_MATCH_LINE : 0);
+	return PCRE2_DOLLAR_ENDONLY | (options->utf8 ? PCRE2_UTF | PCRE2_MATCH_INVALID_UTF : 0);
+}
+
+static pcre2_code *compile(struct regex *regex, struct runner *runner, struct translation how)
+{
+	const struct match_options *options = &regex->syntax->options;
+	pcre2_compile_context *context = sets_must(pcre2_compile_context_create(NULL));
+	struct sets_buf source = {0};
+	uint32_t flags = write_source(regex, how, &source, context);
+	size_t offset;
+	int error;
+
+	if (!options->utf8 && !regex->tables)
+		regex->tables = pcre2_maketables(NULL);
+	if (regex->tables)
+		pcre2_set_character_tables(context, regex->tables);
+	pcre2_code *code = pcre2_compile(
+		(PCRE2_SPTR)(source.data ? source.data : ""), source.length,
+		flags | (options->ignore_case ? PCRE2_CASELESS : 0), &error, &offset, context);
+
+	pcre2_compile_context_free(context);
+	sets_buf_free(&source);
+	if (code)
+		return code;
+	if (error == PCRE2_ERROR_PATTERN_TOO_LARGE && !regex->perl && !how.compact) {
+		how.compact = true;
+		return compile(regex, runner, how);
+	}
+	pcre2_get_error_message(error, (PCRE2_UCHAR *)runner->fault, sizeof(runner->fault));
+	return NULL;
+}
+
+static const struct form *form_of(struct regex *regex, struct runner *runner, enum purpose purpose,
+				  bool wide)
+{
+	struct form *form = &regex->forms[purpose][wide];
+
+	if (form->code)
+		return form;
+	pthread_mutex_lock(&compiling);
+	if (!form->code) {
+		pcre2_code *code =
+			compile(regex, runner, (struct translation){purpose, wide, false});
+
+		if (code && purpose != FOR_AUTOMATON) {
+			size_t size = 0;
+
+			/* (*NO_JIT) in a Perl pattern makes this succeed and do nothing. */
+			pcre2_jit_compile(code, PCRE2_JIT_COMPLETE);
+			pcre2_pattern_info(code, PCRE2_INFO_JITSIZE, &size);
+			form->jit = size;
+		}
+		form->code = code;
+	}
+	pthread_mutex_unlock(&compiling);
+	return form->code ? form : NULL;
+}
+
+int sets_regex_check(struct regex *regex, struct runner *runner)
+{
+	return form_of(regex, runner, FOR_FIRST, false) ? 0 : -1;
+}
+
+/* Returns 0 to go on, and 1 to backtrack. */
+static int answer_callout(pcre2_callout_block *block, void *arg)
+{
+	struct runner *runner = arg;
+	const char *line = (const char *)block->subject;
+	size_t at = block->current_position;
+
+	if (!runner->syntax)
+		return 0;
+	if (block->callout_string) {
+		size_t index = 0, length = 2;
+		uint32_t code;
+
+		for (size_t i = 0; i < block->callout_string_length; i++)
+			index = index * 10 + block->callout_string[i] - '0';
+		while ((line[at - length] & 0xc0) == 0x80)
+			length++;
+		line += at - length;
+		return sets_text_decode(line, length, &code) != length ||
+		       !sets_charset_has(runner->syntax->sets[index], line, length, code);
+	}
+	if (block->callout_number == CALLOUT_START)
+		return at > runner->last_start;
+	if (block->callout_number != CALLOUT_END)
+		return !sets_holds(block->callout_number, line, block->subject_length, at, true);
+	if (at > runner->longest)
+		runner->longest = at;
+	return at < block->subject_length;
+}
+
+struct runner *sets_runner_new(void)
+{
+	struct runner *runner = sets_must(calloc(1, sizeof(*runner)));
+
+	runner->match = sets_must(pcre2_match_data_create(1, NULL));
+	runner->context = sets_must(pcre2_match_context_create(NULL));
+	pcre2_set_callout(runner->context, answer_callout, runner);
+	return runner;
+}
+
+void sets_runner_free(struct runner *runner)
+{
+	pcre2_match_data_free(runner->match);
+	pcre2_match_context_free(runner->context);
+	pcre2_jit_stack_free(runner->stack);
+	free(runner->workspace);
+	sets_buf_free(&runner->capitals);
+	free(runner);
+}
+
+const char *sets_runner_fault(const struct runner *runner)
+{
+	return runner->fault;
+}
+
+static int fail(struct runner *runner, int error)
+{
+	if (error == PCRE2_ERROR_MATCHLIMIT)
+		strcpy(runner->fault, "exceeded PCRE's backtracking limit");
+	else if (error == PCRE2_ERROR_JIT_STACKLIMIT)
+		strcpy(runner->fault, "exhausted PCRE JIT stack");
+	else
+		pcre2_get_error_message(error, (PCRE2_UCHAR *)runner->fault, sizeof(runner->fault));
+	return -1;
+}
+
+static bool grow_stack(const struct regex *regex, struct runner *runner)
+{
+	size_t size = regex->has_automaton ? STACK_MAX : STACK_LAST_RESORT;
+
+	if (runner->stack_max >= size)
+		return false;
+	pcre2_jit_stack_free(runner->stack);
+	runner->stack = pcre2_jit_stack_create(1 << 16, size, NULL);
+	runner->stack_max = size;
+	pcre2_jit_stack_assign(runner->context, NULL, runner->stack);
+	return runner->stack;
+}
+
+/* Backtrack from each place from `from` to `last`, which may be PCRE2_UNSET. */
+static int backtrack(struct regex *regex, struct runner *runner, enum purpose purpose,
+		     const struct subject *line, size_t from, size_t last, struct span *span)
+{
+	const struct form *form = form_of(regex, runner, purpose, line->wide);
+	size_t steps = STEPS_PER_BYTE * (line->length - from) +
+		       (regex->has_automaton ? STEPS_BASE : STEPS_LAST_RESORT);
+	int result;
+
+	if (!form)
+		return -1;
+	runner->syntax = regex->perl ? NULL : regex->syntax;
+	pcre2_set_match_limit(runner->context, steps < INT32_MAX ? (uint32_t)steps : INT32_MAX);
+	pcre2_set_offset_limit(runner->context, last);
+	do
+		result = (form->jit ? pcre2_jit_match
+				    : pcre2_match)(form->code, (PCRE2_SPTR)line->text, line->length,
+						   from, 0, runner->match, runner->context);
+	while (result == PCRE2_ERROR_JIT_STACKLIMIT && grow_stack(regex, runner));
+	if (result < 0)
+		return result == PCRE2_ERROR_NOMATCH ? 0 : fail(runner, result);
+	const size_t *ends = pcre2_get_ovector_pointer(runner->match);
+
+	*span = (struct span){ends[0], ends[1]};
+	return 1;
+}
+
+/* PCRE2 compares back-references as bytes, so for -i they see a copy of the line in capitals. */
+static struct subject in_one_case(const struct regex *regex, struct runner *runner,
+				  const struct subject *line, bool is_new)
+{
+	struct sets_buf *copy = &runner->capitals;
+
+	if (!line->wide || regex->has_automaton || !regex->syntax->options.ignore_case)
+		return *line;
+	char *text = sets_must(sets_buf_room(copy, line->length + TEXT_PADDING));
+
+	if (is_new)
+		memcpy(text, line->text, line->length + 1);
+	for (size_t at = 0, size; is_new && at < line->length; at += size ? size : 1) {
+		char capital[MB_LEN_MAX];
+		uint32_t code;
+
+		size = sets_text_decode(text + at, line->length - at, &code);
+		if (size > 1 && wcrtomb(capital, (wchar_t)towupper(code), &(mbstate_t){0}) == size)
+			memcpy(text + at, capital, size);
+	}
+	return (struct subject){text, line->length, true};
+}
+
+static int first_match(struct regex *regex, struct runner *runner, const struct subject *line,
+		       size_t from, struct span *span)
+{
+	if (line->length - from <= REGEX_SLICE || !regex->has_automaton)
+		return backtrack(regex, runner, FOR_FIRST, line, from, PCRE2_UNSET, span);
+	int64_t deadline =
+		sets_now() + SETS_MS + NANOSECONDS_PER_BYTE * (int64_t)(line->length - from);
+
+	for (; from <= line->length; from += WINDOW) {
+		size_t last = line->length - from < WINDOW ? line->length : from + WINDOW - 1;
+		int result = backtrack(regex, runner, FOR_FIRST, line, from, last, span);
+
+		if (result)
+			return result;
+		if (sets_now() > deadline)
+			return fail(runner, PCRE2_ERROR_MATCHLIMIT);
+	}
+	return 0;
+}
+
+/* Where the shortest or the longest match ends, of those that start from `from` to `last`. */
+static int automaton(struct regex *regex, struct runner *runner, const struct subject *line,
+		     size_t from, size_t last, uint32_t flags, size_t *end)
+{
+	const struct form *form = form_of(regex, runner, FOR_AUTOMATON, line->wide);
+	int result = PCRE2_ERROR_DFA_WSSIZE;
+
+	if (!form)
+		return -1;
+	runner->syntax = regex->syntax;
+	runner->last_start = last;
+	pcre2_set_match_limit(runner->context, UINT32_MAX);
+	pcre2_set_offset_limit(runner->context, PCRE2_UNSET);
+	for (;;) {
+		if (runner->workspace)
+			result = pcre2_dfa_match(form->code, (PCRE2_SPTR)line->text, line->length,
+						 from, flags, runner->match, runner->context,
+						 runner->workspace, runner->workspace_size);
+		if (result != PCRE2_ERROR_DFA_WSSIZE || runner->workspace_size > STACK_MAX)
+			break;
+		runner->workspace_size = runner->workspace ? 4 * runner->workspace_size : 4096;
+		runner->workspace =
+			sets_must(realloc(runner->workspace, runner->workspace_size * sizeof(int)));
+	}
+	if (result < 0)
+		return result == PCRE2_ERROR_NOMATCH ? 0 : fail(runner, result);
+	*end = pcre2_get_ovector_pointer(runner->match)[1];
+	return 1;
+}
+
+/* The automaton tells only where matches end, so the leftmost start is found by halving. */
+static int automaton_start(struct regex *regex, struct runner *runner, const struct subject *line,
+			   size_t from, size_t *start)
+{
+	size_t end;
+	int result = automaton(regex, runner, line, from, line->length, PCRE2_DFA_SHORTEST, start);
+
+	while (result > 0 && from < *start) {
+		size_t middle = from + (*start - from) / 2;
+		int found = automaton(regex, runner, line, from, middle, PCRE2_DFA_SHORTEST, &end);
+
+		if (found < 0)
+			return -1;
+		if (found)
+			*start = middle;
+		else
+			from = middle + 1;
+	}
+	return result;
+}
+
+int sets_regex_test(struct regex *regex, struct runner *runner, const struct subject *given)
+{
+	const struct subject subject = in_one_case(regex, runner, given, true), *line = &subject;
+	struct span span;
+	int result = first_match(regex, runner, line, 0, &span);
+
+	if (result < 0 && regex->has_automaton)
+		return automaton(regex, runner, line, 0, line->length, PCRE2_DFA_SHORTEST,
+				 &span.end);
+	return result;
+}
+
+int sets_regex_span(struct regex *regex, struct runner *runner, const struct subject *given,
+		    size_t from, struct span *span)
+{
+	const struct subject subject = in_one_case(regex, runner, given, !from), *line = &subject;
+	int result = first_match(regex, runner, line, from, span);
+
+	if (result > 0 && !regex->first_is_longest && span->end < line->length) {
+		runner->longest = span->end;
+		result = backtrack(regex, runner, FOR_LONGEST, line, span->start, PCRE2_UNSET,
+				   &(struct span){0});
+		span->end = runner->longest;
+		if (result >= 0 || !regex->has_automaton)
+			return result < 0 ? -1 : 1;
+	} else if (result >= 0 || !regex->has_automaton ||
+		   (result = automaton_start(regex, runner, line, from, &span->start)) <= 0) {
+		return result;
+	}
+	return automaton(regex, runner, line, span->start, span->start, 0, &span->end);
+}
+
+int sets_regex_scan(struct regex *regex, struct runner *runner, const struct subject *lines,
+		    size_t *place)
+{
+	struct span span = {0};
+	int result = backtrack(regex, runner, FOR_FIRST, lines, 0, PCRE2_UNSET, &span);
+
+	*place = span.start;
+	return result;
+}
