@@ -172,6 +172,9 @@ static int64_t learn(struct sets_host *host, const struct sets_call *call, struc
 	pthread_mutex_lock(&host->lock);
 	host->requests++;
 	if (!error || error == ENOENT || error == EISDIR) {
+		/* Streams cost a server little, and it says itself how many it takes. */
+		if (call->multiplexed && !host->window.cut_at)
+			host->window.limit = STREAMS_MAX;
 		host->multiplexed = call->multiplexed;
 		host->served_at = now;
 		host->silences = 0;

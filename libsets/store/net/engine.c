@@ -1,4 +1,4 @@
-/* The thread that runs every transfer, and the callbacks that it runs. */
+/* The threads that run every transfer, and the callbacks that they run. */
 #include "config.h"
 
 #include "store/net/engine.h"
@@ -10,11 +10,21 @@
 #include <string.h>
 
 #define CONNECTIONS_KEPT 512L
+#define SHARED_CONNECTIONS 4
 #define STREAMS_MAX 128L
 
-static CURLM *multi;
+struct sets_engine {
+	long host_connections; /* or 0 for no cap */
+	CURLM *multi;
+	TAILQ_HEAD(, sets_transfer) queue;
+};
+
+/*
+ * When a connection's streams are all taken, libcurl opens another for every waiting transfer,
+ * unless it has a cap; and a cap is for all of its hosts. So there are two engines.
+ */
+static struct sets_engine sharing = {.host_connections = SHARED_CONNECTIONS}, spreading;
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static TAILQ_HEAD(, sets_transfer) queue = TAILQ_HEAD_INITIALIZER(queue);
 
 static void note_activity(struct sets_transfer *transfer)
 {
@@ -192,6 +202,8 @@ static void finish(struct sets_transfer *transfer, CURLcode result)
 
 static void attend(struct sets_transfer *transfer, bool abandoned)
 {
+	CURLM *multi = transfer->engine->multi;
+
 	if (abandoned) {
 		curl_multi_remove_handle(multi, transfer->handle);
 		sets_transfer_destroy(transfer);
@@ -204,13 +216,13 @@ static void attend(struct sets_transfer *transfer, bool abandoned)
 	}
 }
 
-static void attend_queue(void)
+static void attend_queue(struct sets_engine *engine)
 {
 	pthread_mutex_lock(&lock);
-	for (struct sets_transfer *transfer; (transfer = TAILQ_FIRST(&queue));) {
+	for (struct sets_transfer *transfer; (transfer = TAILQ_FIRST(&engine->queue));) {
 		bool abandoned = transfer->freeing;
 
-		TAILQ_REMOVE(&queue, transfer, link);
+		TAILQ_REMOVE(&engine->queue, transfer, link);
 		transfer->queued = false;
 		pthread_mutex_unlock(&lock);
 		attend(transfer, abandoned);
@@ -221,58 +233,78 @@ static void attend_queue(void)
 
 static void *drive(void *arg)
 {
-	for (int count;; curl_multi_poll(multi, NULL, 0, 60000, NULL)) {
-		attend_queue();
-		curl_multi_perform(multi, &count);
-		for (const CURLMsg *message; (message = curl_multi_info_read(multi, &count));) {
+	struct sets_engine *engine = arg;
+
+	for (int count;; curl_multi_poll(engine->multi, NULL, 0, 60000, NULL)) {
+		attend_queue(engine);
+		curl_multi_perform(engine->multi, &count);
+		for (const CURLMsg *message;
+		     (message = curl_multi_info_read(engine->multi, &count));) {
 			CURLcode result = message->data.result;
 			CURL *handle = message->easy_handle;
 			char *transfer;
 
 			curl_easy_getinfo(handle, CURLINFO_PRIVATE, &transfer);
-			curl_multi_remove_handle(multi, handle);
+			curl_multi_remove_handle(engine->multi, handle);
 			finish((struct sets_transfer *)transfer, result);
 		}
 	}
-	return arg;
+	return NULL;
 }
 
 void sets_engine_attend(struct sets_transfer *transfer)
 {
+	struct sets_engine *engine = transfer->engine;
+
 	pthread_mutex_lock(&lock);
-	bool first = TAILQ_EMPTY(&queue);
+	bool first = TAILQ_EMPTY(&engine->queue);
 	transfer->freeing = transfer->abandoned;
+	transfer->server->sharers -= transfer->freeing && engine == &sharing;
 	if (!transfer->queued)
-		TAILQ_INSERT_TAIL(&queue, transfer, link);
+		TAILQ_INSERT_TAIL(&engine->queue, transfer, link);
 	transfer->queued = true;
 	pthread_mutex_unlock(&lock);
 	if (first)
-		curl_multi_wakeup(multi);
+		curl_multi_wakeup(engine->multi);
 }
 
-static int start_thread(void)
+static int start_thread(struct sets_engine *engine)
 {
 	pthread_t thread;
 
-	if (curl_global_init(CURL_GLOBAL_DEFAULT))
+	engine->multi = curl_multi_init();
+	if (!engine->multi)
 		return ENOMEM;
-	multi = curl_multi_init();
-	if (!multi)
-		return ENOMEM;
-	curl_multi_setopt(multi, CURLMOPT_MAXCONNECTS, CONNECTIONS_KEPT);
-	curl_multi_setopt(multi, CURLMOPT_MAX_CONCURRENT_STREAMS, STREAMS_MAX);
-	int error = sets_thread_start(&thread, drive, NULL);
+	TAILQ_INIT(&engine->queue);
+	curl_multi_setopt(engine->multi, CURLMOPT_MAXCONNECTS, CONNECTIONS_KEPT);
+	curl_multi_setopt(engine->multi, CURLMOPT_MAX_HOST_CONNECTIONS, engine->host_connections);
+	curl_multi_setopt(engine->multi, CURLMOPT_MAX_CONCURRENT_STREAMS, STREAMS_MAX);
+	int error = sets_thread_start(&thread, drive, engine);
 	if (error) {
-		curl_multi_cleanup(multi);
-		multi = NULL;
+		curl_multi_cleanup(engine->multi);
+		engine->multi = NULL;
 	}
 	return error;
 }
 
-int sets_engine_start(struct sets_call *call)
+int sets_engine_start(struct sets_transfer *transfer, struct sets_call *call)
 {
+	struct sets_server *server = transfer->server;
+
 	pthread_mutex_lock(&lock);
-	int error = multi ? 0 : start_thread();
+	/* Only TLS can offer HTTP/2. A server that turns out not to still uses the first few there.
+	 */
+	bool shares =
+		!strncmp(transfer->url, "https:", 6) &&
+		(server->multiplexes || !server->quickest || server->sharers < SHARED_CONNECTIONS);
+	struct sets_engine *engine = shares ? &sharing : &spreading;
+	int error = engine->multi ? 0 : start_thread(engine);
+	server->sharers += shares && !error;
 	pthread_mutex_unlock(&lock);
-	return error ? sets_fail_errno(call, error) : 0;
+	if (error)
+		return sets_fail_errno(call, error);
+	curl_easy_setopt(transfer->handle, CURLOPT_PIPEWAIT, (long)shares);
+	transfer->engine = engine;
+	sets_engine_attend(transfer);
+	return 0;
 }

@@ -11,6 +11,7 @@ struct sets_server {
 	_Atomic int64_t heard;	  /* when it last sent anything */
 	_Atomic int64_t quickest; /* its shortest time to answer, or 0 */
 	atomic_bool multiplexes;
+	unsigned sharers; /* under the engines' lock */
 	char name[];
 };
 
@@ -20,7 +21,8 @@ struct sets_transfer {
 	struct sets_server *server;
 	struct sets_upload upload;
 	struct sets_buf reading;
-	bool started, unfit;
+	struct sets_engine *engine; /* once it has started */
+	bool unfit;
 
 	/* The engine's, once it has started. */
 	CURL *handle;
@@ -49,13 +51,13 @@ struct sets_transfer {
 /* The caller is told to take what has arrived, or to supply more, in pieces of about this size. */
 #define SETS_TRANSFER_PIECE (256 << 10)
 
-/* Prepare libcurl and start the thread, if that has not been done. */
-int sets_engine_start(struct sets_call *call);
-
 /* Route a new transfer's data through its buffers. */
 void sets_engine_adopt(struct sets_transfer *transfer);
 
-/* Have the thread start it, resume it, or, if it is abandoned, free it. */
+/* Hand it to a thread. */
+int sets_engine_start(struct sets_transfer *transfer, struct sets_call *call);
+
+/* Have its thread resume it, or, if it is abandoned, free it. */
 void sets_engine_attend(struct sets_transfer *transfer);
 
 void sets_transfer_destroy(struct sets_transfer *transfer);

@@ -124,10 +124,16 @@ static struct sets_server *find_server(const char *url)
 	return server;
 }
 
+static void prepare_libcurl(void)
+{
+	curl_global_init(CURL_GLOBAL_DEFAULT);
+}
+
 struct sets_transfer *sets_transfer_new(struct sets_call *call, const char *url)
 {
-	if (sets_engine_start(call))
-		return NULL;
+	static pthread_once_t once = PTHREAD_ONCE_INIT;
+
+	pthread_once(&once, prepare_libcurl);
 	struct sets_transfer *transfer = malloc(sizeof(*transfer));
 	if (transfer)
 		*transfer = (struct sets_transfer){.url = strdup(url),
@@ -150,8 +156,6 @@ struct sets_transfer *sets_transfer_new(struct sets_call *call, const char *url)
 	curl_easy_setopt(handle, CURLOPT_USERAGENT, PACKAGE_NAME "/" PACKAGE_VERSION);
 	curl_easy_setopt(handle, CURLOPT_BUFFERSIZE, (long)SETS_TRANSFER_PIECE / 2);
 	curl_easy_setopt(handle, CURLOPT_TCP_KEEPALIVE, 1L);
-	/* Only TLS can offer HTTP/2, so only there is it worth waiting to share a connection. */
-	curl_easy_setopt(handle, CURLOPT_PIPEWAIT, (long)!strncmp(url, "https:", 6));
 	curl_easy_setopt(handle, CURLOPT_NETRC,
 			 (long)(netrc ? CURL_NETRC_OPTIONAL : CURL_NETRC_IGNORED));
 	curl_easy_setopt(handle, CURLOPT_NETRC_FILE, netrc);
@@ -313,15 +317,12 @@ static int fail_as_curl(const struct sets_transfer *transfer, struct sets_call *
 
 int sets_transfer_start(struct sets_transfer *transfer, struct sets_call *call)
 {
-	int result = 0;
-
 	if (transfer->unfit)
 		return sets_fail(call, EINVAL, "cannot compose the request");
 	curl_easy_setopt(transfer->handle, CURLOPT_HTTPHEADER, transfer->request_headers);
 	pthread_mutex_lock(&transfer->lock);
-	transfer->started = true;
 	transfer->began = transfer->active = sets_now();
-	sets_engine_attend(transfer);
+	int result = sets_engine_start(transfer, call);
 	while (!transfer->answered && !result)
 		result = await_change(transfer, call);
 	bool turned_away = transfer->status == 429 || transfer->status == 503;
@@ -393,7 +394,7 @@ void sets_transfer_free(struct sets_transfer *transfer)
 {
 	if (!transfer)
 		return;
-	if (!transfer->started) {
+	if (!transfer->engine) {
 		sets_transfer_destroy(transfer);
 		return;
 	}

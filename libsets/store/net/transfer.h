@@ -1,5 +1,5 @@
 /*
- * One libcurl transfer, as blocking calls. A single thread drives them all, so that they share
+ * One libcurl transfer, as blocking calls. Two threads drive them all, so that they share
  * connections; the caller's thread does the rest, and may take its time.
  */
 #ifndef SETS_STORE_NET_TRANSFER_H
