@@ -160,3 +160,11 @@ conflict() {
 	fi
 	same "$(stat -c %a "$SETS_HOME/state/kept" "$SETS_HOME"/state/kept/*)" $'700\n600'
 }
+
+@test "a reader goes on after the daemon has died" {
+	inside 'seq 3 >f'
+	until_pause 'exec <f; pause; sort -r'
+	kill_daemon
+	resume
+	same "$(cat status output | xargs)" '0 3 2 1'
+}

@@ -134,7 +134,12 @@ static int deliver(struct sets_revision *revision, struct sets_call *call,
 {
 	struct sets_copy *copy = revision->copy;
 	const struct sets_place *place = sets_copy_place(copy);
+	/* A server may have taken a commit that seemed to fail, and must not get its bytes twice.
+	 */
+	bool doubtful = place->store->remote && copy->sending != SETS_NO_SIZE;
 
+	copy->sending = change->content->stat.size;
+	sets_roster_update(copy);
 	if (copy->adrift)
 		sets_fail_errno(call, ESTALE);
 	else if ((!sets_revision_needs_base(revision) || !sets_copy_need_base(copy, call)) &&
@@ -142,7 +147,7 @@ static int deliver(struct sets_revision *revision, struct sets_call *call,
 		return 0;
 	if (call->error != ESTALE && call->error != EEXIST)
 		return -1;
-	if (sets_revision_appends(revision) && !copy->stranded)
+	if (sets_revision_appends(revision) && !copy->stranded && !doubtful)
 		return append_anyway(copy, call, change, st);
 	return sets_fail(call, ESTALE, "it was changed by someone else while it was open");
 }
@@ -155,6 +160,7 @@ static int absorb(struct sets_revision *revision, struct sets_call *call,
 	int64_t size = revision->file.stat.size, end = sets_page_floor(size);
 
 	drop_base(copy);
+	copy->sending = SETS_NO_SIZE;
 	set_stored(copy, st, size);
 	free(copy->sums);
 	copy->sums = revision->sums;
@@ -180,6 +186,10 @@ static int store(struct sets_revision *revision, struct sets_call *call, bool du
 
 	/* sync(2), which is how `sets sync` makes the rest durable, does not reach a server. */
 	change.durable = durable || place->store->remote;
+	if (copy->stream) {
+		copy->sending = size;
+		sets_roster_update(copy);
+	}
 	bool streamed = sets_stream_finish(copy, size, &st);
 	bool changed = !copy->exists || revision->changed.count || size != copy->stored.size;
 	if (changed && !streamed && deliver(revision, call, &change, &st))

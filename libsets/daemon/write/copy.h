@@ -95,9 +95,10 @@ struct sets_copy {
 	bool spoilt;		/* a write to an absent page was lost, and nobody has been told */
 	bool durable;		/* the stored version is known to survive a power cut */
 	bool streamed;		/* a stream has been tried */
-	int64_t mtime;		/* the memfd's, when it was last as stored */
-	bool stuck;		/* it could be neither stored nor kept */
-	int64_t committed_at;	/* sets_now() */
+	int64_t sending;      /* the size of a commit whose outcome is not known, or SETS_NO_SIZE */
+	int64_t mtime;	      /* the memfd's, when it was last as stored */
+	bool stuck;	      /* it could be neither stored nor kept */
+	int64_t committed_at; /* sets_now() */
 	struct sets_file *base; /* the stored version, if it has been needed */
 	struct sets_sum *sums;	/* sorted. A page that is present, with no sum, has changed */
 	size_t sum_count;
@@ -168,6 +169,7 @@ bool sets_copies_writing(void);
 
 /* Forget a taken copy if no program has it open and nothing in it is unstored. */
 void sets_copy_reap(struct sets_copy *copy);
+void sets_copy_forget(struct sets_copy *copy); /* whatever its state */
 
 /* Keeps others from opening, making or removing anything at or below two keys. */
 struct sets_claim {
@@ -308,6 +310,8 @@ int sets_copy_link(struct sets_copy *copy, struct sets_call *call, const char *t
 /* Open the roster, and adopt the copies that the last daemon left in it. */
 int sets_roster_start(struct sets_call *call);
 void sets_roster_stop(void);
+/* Take on an earlier daemon's copy that is only being read, as a file with no name. */
+int sets_roster_adopt_reader(struct sets_request *request, int fd);
 /* Record a taken copy's present state, or that it needs no record. */
 void sets_roster_update(struct sets_copy *copy);
 

@@ -9,6 +9,7 @@
 
 #include "base/io.h"
 #include "base/settings.h"
+#include "store/local.h"
 
 #include <glob.h>
 #include <stddef.h>
@@ -22,22 +23,24 @@
 #define LINK_START "/memfd:" SETS_COPY_LABEL
 #define LINK_END " (deleted)"
 
-enum {
-	EXISTS = 1,
-	APPENDED = 2,
-	SPARSE = 4,
-	UNGUARDED = 8,
-	NAMED = 16,
-	REWRITTEN = 32,
-	SPILT = 64, /* some of it died with the daemon */
+/* The copy's flags that a slot holds, a bit each. */
+static const size_t flags[] = {
+	offsetof(struct sets_copy, exists),    offsetof(struct sets_copy, appended),
+	offsetof(struct sets_copy, rewritten), offsetof(struct sets_copy, sparse),
+	offsetof(struct sets_copy, unguarded), offsetof(struct sets_copy, temporary),
+	offsetof(struct sets_copy, stranded),  offsetof(struct sets_copy, adrift),
+	offsetof(struct sets_copy, spoilt),
 };
 
 struct slot {
 	uint32_t format; /* 0 if the slot is free */
 	uint32_t flags, mode;
+	bool named;
+	bool spilt; /* some of it died with the daemon */
 	struct sets_identity identity;
 	uint64_t ino;
-	int64_t size;	/* of the stored version */
+	int64_t size; /* of the stored version */
+	int64_t sending;
 	int64_t intact; /* holes below this offset stand for it; later ones are zeros */
 	char version[SETS_VERSION_MAX];
 	char run[SETS_RUN_MAX];
@@ -90,9 +93,11 @@ void sets_roster_update(struct sets_copy *copy)
 		copy->absent.count ? &copy->absent.at[copy->absent.count - 1] : NULL;
 	memset(&slot, 0, offsetof(struct slot, name));
 	slot.format = FORMAT;
-	slot.flags = copy->exists * EXISTS | copy->appended * APPENDED | copy->sparse * SPARSE |
-		     copy->unguarded * UNGUARDED | copy->named * NAMED |
-		     copy->rewritten * REWRITTEN | !!copy->spill * SPILT;
+	for (size_t i = 0; i < SETS_COUNT(flags); i++)
+		slot.flags |= *(bool *)((char *)copy + flags[i]) << i;
+	slot.named = copy->named;
+	slot.spilt = copy->spill;
+	slot.sending = copy->sending;
 	slot.mode = copy->mode;
 	slot.identity = copy->identity;
 	slot.ino = copy->ino;
@@ -145,19 +150,36 @@ static int find_holes(struct sets_copy *copy, struct sets_call *call, int64_t en
 	return 0;
 }
 
+/* The last daemon died during a commit. If that went through, it is the stored version. */
+static void find_outcome(struct sets_copy *copy, struct sets_call *call, int64_t sending)
+{
+	const struct sets_place *place = sets_copy_place(copy);
+	struct sets_stat st;
+
+	if (sets_store_stat(place->store, call, place->path, SETS_STAT_EXACT, &st)) {
+		copy->appended &= call->error == ENOENT;
+	} else if (!copy->adrift && (st.size == sending || st.size == copy->stored.size)) {
+		copy->stored = st;
+		copy->exists = true;
+	} else {
+		/* A conflict will keep the write, where appending might repeat it. */
+		copy->appended = false;
+	}
+}
+
 /* Without sums every present page counts as changed; an appender's old ones have not. */
 static int resume(struct sets_copy *copy, struct sets_call *call, const struct slot *slot)
 {
-	int64_t size = sets_copy_size(copy), at = 0;
+	int64_t size = sets_copy_size(copy), end = INT64_MAX;
 
+	if (slot->sending != SETS_NO_SIZE)
+		find_outcome(copy, call, slot->sending);
 	if (copy->sparse && find_holes(copy, call, sets_least(slot->intact, sets_page_floor(size))))
 		return -1;
-	if (copy->rewritten || size < slot->size)
+	int64_t at = sets_extents_has(&copy->absent, 0, &end) ? end : 0;
+	if (copy->rewritten || size < copy->stored.size || copy->absent.count > (at > 0))
 		return 0;
-	int64_t end = slot->size;
-	if (sets_extents_has(&copy->absent, 0, &end))
-		at = end;
-	return copy->absent.count > (at > 0) ? 0 : sets_copy_sum(copy, call, at, slot->size);
+	return sets_copy_sum(copy, call, at, copy->stored.size);
 }
 
 static int adopt(struct sets_call *call, const struct slot *slot, int fd)
@@ -174,11 +196,8 @@ static int adopt(struct sets_call *call, const struct slot *slot, int fd)
 		return -1;
 	}
 	copy->out = -1;
-	copy->exists = slot->flags & EXISTS;
-	copy->appended = slot->flags & APPENDED;
-	copy->sparse = slot->flags & SPARSE;
-	copy->unguarded = slot->flags & UNGUARDED;
-	copy->rewritten = slot->flags & REWRITTEN;
+	for (size_t i = 0; i < SETS_COUNT(flags); i++)
+		*(bool *)((char *)copy + flags[i]) = slot->flags >> i & 1;
 	copy->ino = slot->ino;
 	memcpy(copy->run, slot->run, sizeof(copy->run));
 	sets_stat_init(&copy->stored, S_IFREG);
@@ -187,10 +206,12 @@ static int adopt(struct sets_call *call, const struct slot *slot, int fd)
 	memcpy(copy->stored.version, slot->version, sizeof(slot->version));
 	int result = (copy->call = sets_call_keep(call)) ? resume(copy, call, slot)
 							 : sets_fail_errno(call, ENOMEM);
-	if (!result && (slot->flags & NAMED))
+	if (!result && slot->named)
 		result = sets_copy_add_name(copy, call, &place);
 	if (!result)
 		sets_copy_set_writing(copy, true);
+	else
+		sets_copy_forget(copy);
 	sets_copy_give(copy);
 	sets_place_free(&place);
 	return result;
@@ -198,7 +219,7 @@ static int adopt(struct sets_call *call, const struct slot *slot, int fd)
 
 static void recover(struct slot *slot, const glob_t *descriptors)
 {
-	int fd = slot->flags & SPILT ? -1 : find_descriptor(descriptors, slot);
+	int fd = slot->spilt ? -1 : find_descriptor(descriptors, slot);
 	struct sets_call call;
 
 	sets_call_init(&call);
@@ -238,8 +259,39 @@ int sets_roster_start(struct sets_call *call)
 	return result;
 }
 
+int sets_roster_adopt_reader(struct sets_request *request, int fd)
+{
+	const struct sets_place nowhere = {sets_store_local(), "", "", ""};
+	char path[32], link[sizeof(LINK_START)] = "";
+	struct stat raw;
+
+	snprintf(path, sizeof(path), "/proc/self/fd/%d", fd);
+	if (readlink(path, link, sizeof(link) - 1) < 0 || strcmp(link, LINK_START) ||
+	    fstat(fd, &raw) || sets_kind_of(raw.st_mode, raw.st_nlink) != SETS_KIND_COPY)
+		return 0;
+	if ((fd = sets_reopen(fd, O_RDONLY | O_CLOEXEC)) < 0)
+		return sets_fail_errno(&request->call, errno);
+	struct sets_copy *copy = sets_copy_new(&request->call, fd, &nowhere);
+	if (!copy)
+		return -1;
+	raw.st_mode = S_IFREG | S_IRUSR;
+	sets_copies_lock();
+	sets_stat_from_system(&copy->stored, &raw);
+	copy->ino = sets_inode_invent();
+	sets_copies_unlock();
+	sets_copy_give(copy);
+	return 1;
+}
+
+/* A pulse that has stopped makes the next write start a daemon. */
 void sets_roster_stop(void)
 {
+	size_t cursor = 0;
+
+	sets_copies_lock();
+	for (const struct sets_copy *copy; (copy = sets_copy_next(&cursor));)
+		futimens(copy->fd, (struct timespec[]){{0}, {0, UTIME_OMIT}});
+	sets_copies_unlock();
 	if (!sets_copies_writing())
 		unlink(roster_path);
 }

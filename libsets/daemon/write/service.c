@@ -64,8 +64,11 @@ static int link_to(struct sets_call *call, struct sets_identity identity, const 
 	return result ? -1 : 1;
 }
 
-const struct sets_keeper sets_keeper_write = {
-	.open = sets_copy_open, .describe = describe, .change = change, .link = link_to};
+const struct sets_keeper sets_keeper_write = {.open = sets_copy_open,
+					      .describe = describe,
+					      .change = change,
+					      .link = link_to,
+					      .adopt = sets_roster_adopt_reader};
 
 /* Requests about a copy */
 

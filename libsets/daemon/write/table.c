@@ -151,11 +151,13 @@ struct sets_copy *sets_copy_new(struct sets_call *call, int fd, const struct set
 				   .changed = PTHREAD_COND_INITIALIZER,
 				   .layout = PTHREAD_RWLOCK_INITIALIZER,
 				   .names = new_name(copy, place),
+				   .sending = SETS_NO_SIZE,
 				   .slot = -1};
 	spell(copy->identity, copy->key);
 	sets_copies_lock();
 	copy->serial = ++serial;
-	bool added = copy->names && !sets_map_put(&by_identity, copy->key, copy);
+	bool added = copy->names && !sets_map_get(&by_identity, copy->key) &&
+		     !sets_map_put(&by_identity, copy->key, copy);
 	sets_tending_wake();
 	sets_copies_unlock();
 	if (added)
@@ -212,8 +214,12 @@ void sets_copy_give(struct sets_copy *copy)
 
 void sets_copy_reap(struct sets_copy *copy)
 {
-	if (copy->writing || sets_copy_has_readers(copy))
-		return;
+	if (!copy->writing && !sets_copy_has_readers(copy))
+		sets_copy_forget(copy);
+}
+
+void sets_copy_forget(struct sets_copy *copy)
+{
 	sets_copy_remove_name(copy, NULL);
 	sets_copies_lock();
 	if (sets_map_remove(&by_identity, copy->key))
