@@ -18,6 +18,12 @@ static inline bool sets_write_pretends(int flags)
 	       (flags & (O_ACCMODE | SETS_WRITE_READS)) == (O_WRONLY | SETS_WRITE_READS);
 }
 
+/*
+ * Set a new file's owner, to what it is, or its time, without the daemon. Each of the two is -1 or
+ * INT64_MIN to keep it. Returns whether that was all there was to do.
+ */
+bool sets_write_change(int fd, uid_t uid, gid_t gid, int64_t mtime);
+
 /* Put a descriptor that really can read in the place of such a one. */
 int sets_write_make_readable(const struct sets_held *held);
 

@@ -9,6 +9,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#define SECOND 1000000000
 #define STREAM_NO_READS 4 /* glibc's _IO_NO_READS */
 
 /* Those who only read a copy hold it as SETS_KIND_COPY until a writer comes. */
@@ -66,6 +67,19 @@ EXPORT int posix_fallocate(int fd, off_t offset, off_t length)
 	return allocate(&held, 0, offset, length) ? errno : 0;
 }
 TWIN(posix_fallocate, posix_fallocate64);
+
+/* Attributes */
+
+bool sets_write_change(int fd, uid_t uid, gid_t gid, int64_t mtime)
+{
+	const struct timespec times[] = {{0, UTIME_OMIT}, {mtime / SECOND, mtime % SECOND}};
+	struct sets_held held;
+
+	return sets_holds(fd, WRITTEN_KINDS, &held) && !(held.raw.st_mode & SETS_WRITE_STORED) &&
+	       (uid == (uid_t)-1 || uid == held.raw.st_uid) &&
+	       (gid == (gid_t)-1 || gid == held.raw.st_gid) &&
+	       (mtime == INT64_MIN || (mtime >= 0 && !REAL(futimens)(fd, times)));
+}
 
 /* Locks */
 

@@ -48,6 +48,9 @@ enum sets_settlement {
 /* The status flag of a write-only descriptor that the program opened for reading too. */
 #define SETS_WRITE_READS O_ASYNC
 
+/* The bit that a copy's own mode lacks while its file is new: nothing of it is stored yet. */
+#define SETS_WRITE_STORED S_IXUSR
+
 /*
  * Each descriptor that can read a copy holds a lock on this byte, which lasts as long as its
  * duplicates and mappings do. The shim keeps programs' locks below it.

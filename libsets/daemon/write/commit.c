@@ -21,6 +21,8 @@ struct sets_call sets_copy_call(const struct sets_copy *copy)
 
 static void set_stored(struct sets_copy *copy, const struct sets_stat *st, int64_t size)
 {
+	bool existed = copy->exists;
+
 	sets_copies_lock();
 	if (st->ino != copy->stored.ino && !copy->adrift)
 		sets_inode_moved(copy->ino, copy->stored.ino, st->ino);
@@ -28,6 +30,8 @@ static void set_stored(struct sets_copy *copy, const struct sets_stat *st, int64
 	copy->stored.size = size;
 	copy->exists = true;
 	sets_copies_unlock();
+	if (!existed)
+		sets_copy_publish(copy);
 	sets_roster_update(copy);
 }
 
@@ -201,8 +205,6 @@ static int store(struct sets_revision *revision, struct sets_call *call, bool du
 	}
 	if (streamed && copy->mode == st.mode)
 		attributes.mode = 0;
-	if (streamed && !copy->dated)
-		attributes.mtime = SETS_NO_TIME;
 	if ((streamed || !changed) && copy->named &&
 	    (attributes.mode || attributes.mtime != SETS_NO_TIME) &&
 	    store_attributes(copy, call, &attributes))

@@ -88,6 +88,8 @@ void sets_copy_publish(const struct sets_copy *copy)
 	mode_t mode = copy->sparse ? SETS_KIND_MODE(SETS_KIND_SPARSE) & ~S_IRUSR
 				   : SETS_KIND_MODE(SETS_KIND_WORKING);
 
+	if (!copy->exists)
+		mode &= ~SETS_WRITE_STORED;
 	fchmod(copy->fd, copy->writing ? mode : SETS_KIND_MODE(SETS_KIND_COPY));
 }
 
