@@ -28,16 +28,24 @@ struct stream {
 	_Alignas(struct dirent) char records[STREAM_BUFFER + sizeof(struct dirent)];
 };
 
-static int directory_sync(const struct sets_held *held)
-{
-	struct sets_target target = sets_target_of(held);
-	struct sets_query query;
+static const char mark;
 
-	sets_query_start(&query, SETS_OP_GUEST_SYNC, &target);
-	return sets_query_send(&query);
+/* The entry that dash has just read from an ordinary directory, while that is open. */
+static const struct dirent *matched;
+static bool is_dash;
+
+static __attribute__((constructor)) void recognise_dash(void)
+{
+	const char *name = program_invocation_short_name;
+
+	name += *name == '-';
+	is_dash = !strcmp(name, "sh") || !strcmp(name, "dash");
 }
 
-const struct sets_kind_ops sets_kind_directory = {.sync = directory_sync};
+bool sets_is_wildcard_match(struct sets_span name)
+{
+	return matched && sets_span_is(name, matched->d_name);
+}
 
 /* The descriptor's offset is the number of entries that have been read. */
 static ssize_t list(const struct sets_held *held, void *records, size_t size, bool *ended)
@@ -73,7 +81,7 @@ static struct stream *ours(DIR *dir)
 {
 	struct stream *stream = (struct stream *)dir;
 
-	return stream && stream->mark == &sets_kind_directory ? stream : NULL;
+	return stream && stream->mark == &mark ? stream : NULL;
 }
 
 EXPORT DIR *fdopendir(int fd)
@@ -89,7 +97,7 @@ EXPORT DIR *fdopendir(int fd)
 	struct stream *stream = malloc(sizeof(*stream));
 	if (!stream)
 		return NULL;
-	stream->mark = &sets_kind_directory;
+	stream->mark = &mark;
 	pthread_mutex_init(&stream->lock, NULL);
 	stream->fd = fd;
 	stream->position = 0;
@@ -119,6 +127,8 @@ EXPORT int closedir(DIR *dir)
 {
 	struct stream *stream = ours(dir);
 
+	if (is_dash)
+		matched = NULL;
 	if (!stream)
 		return REAL(closedir)(dir);
 	int fd = stream->fd;
@@ -163,8 +173,12 @@ EXPORT struct dirent *readdir(DIR *dir)
 	struct stream *stream = ours(dir);
 	struct dirent *entry;
 
-	if (!stream)
-		return REAL(readdir)(dir);
+	if (!stream) {
+		entry = REAL(readdir)(dir);
+		if (is_dash)
+			matched = entry;
+		return entry;
+	}
 	pthread_mutex_lock(&stream->lock);
 	int error = next_entry(stream, &entry);
 	pthread_mutex_unlock(&stream->lock);

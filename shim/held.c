@@ -9,12 +9,13 @@
 
 #define MEMOS 16
 
+static const struct sets_kind_ops read_only = {.sync = sets_sync_by_name};
+
 static const struct sets_kind_ops *const kinds[SETS_KINDS] = {
-	[SETS_KIND_DIRECTORY] = &sets_kind_directory,
+	[SETS_KIND_DIRECTORY] = &read_only,	    [SETS_KIND_COPY] = &read_only,
 	[SETS_KIND_STAND_IN] = &sets_kind_stand_in,
 #ifdef SETS_WITH_WRITE
-	[SETS_KIND_WORKING] = &sets_kind_working,
-	[SETS_KIND_SPARSE] = &sets_kind_sparse,
+	[SETS_KIND_WORKING] = &sets_kind_working,   [SETS_KIND_SPARSE] = &sets_kind_sparse,
 #endif
 };
 
@@ -100,8 +101,7 @@ struct sets_target sets_target_of(const struct sets_held *held)
 		.dev = held->raw.st_dev, .ino = held->raw.st_ino, .path = "", .at = held->fd};
 }
 
-/* It moves on every second, and whenever this process changes a file. */
-static unsigned long era(void)
+unsigned long sets_era(void)
 {
 	return (unsigned long)time(NULL) + changes;
 }
@@ -117,7 +117,7 @@ void sets_remember_stat(const struct sets_held *held, const struct stat *st)
 	    atomic_flag_test_and_set(&memo->busy))
 		return;
 	memo->raw = held->raw;
-	memo->era = era();
+	memo->era = sets_era();
 	memo->st = *st;
 	atomic_flag_clear(&memo->busy);
 }
@@ -135,7 +135,7 @@ int sets_held_stat(const struct sets_held *held, struct stat *st)
 	struct sets_target target = sets_target_of(held);
 
 	if (!atomic_flag_test_and_set(&memo->busy)) {
-		bool known = memo->era == era() && is_unchanged(&memo->raw, &held->raw);
+		bool known = memo->era == sets_era() && is_unchanged(&memo->raw, &held->raw);
 
 		if (known)
 			*st = memo->st;
@@ -147,6 +147,26 @@ int sets_held_stat(const struct sets_held *held, struct stat *st)
 		return -1;
 	sets_remember_stat(held, st);
 	return 0;
+}
+
+int sets_sync_by_name(const struct sets_held *held)
+{
+	struct sets_target target = sets_target_of(held);
+	struct sets_query query;
+
+	sets_query_start(&query, SETS_OP_GUEST_SYNC, &target);
+	return sets_query_send(&query);
+}
+
+bool sets_before_close(int fd, struct sets_held *held)
+{
+	int error = errno;
+
+	if (!sets_holds(fd, HELD_WITH(closed), held))
+		return false;
+	bool wanted = !kinds[held->kind]->closing || kinds[held->kind]->closing(held);
+	errno = error;
+	return wanted;
 }
 
 int sets_after_close(const struct sets_held *held, int result)
@@ -163,7 +183,7 @@ EXPORT int close(int fd)
 {
 	struct sets_held held;
 
-	if (!sets_holds(fd, HELD_WITH(closed), &held))
+	if (!sets_before_close(fd, &held))
 		return REAL(close)(fd);
 	return sets_after_close(&held, REAL(close)(fd));
 }
@@ -179,8 +199,7 @@ static int after_dup(const struct sets_held *replaced, int result)
 {
 	int error = errno;
 
-	if (result >= 0)
-		sets_after_close(replaced, 0);
+	sets_after_close(replaced, 0);
 	errno = error;
 	return result;
 }
@@ -189,7 +208,7 @@ EXPORT int dup2(int from, int to)
 {
 	struct sets_held held;
 
-	if (from == to || !sets_holds(to, HELD_WITH(closed), &held))
+	if (from == to || !sets_before_close(to, &held))
 		return REAL(dup2)(from, to);
 	return after_dup(&held, REAL(dup2)(from, to));
 }
@@ -199,7 +218,7 @@ EXPORT int dup3(int from, int to, int flags)
 {
 	struct sets_held held;
 
-	if (!sets_holds(to, HELD_WITH(closed), &held))
+	if (!sets_before_close(to, &held))
 		return REAL(dup3)(from, to, flags);
 	return after_dup(&held, REAL(dup3)(from, to, flags));
 }

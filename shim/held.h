@@ -6,7 +6,7 @@
 
 #include <stddef.h>
 
-extern const struct sets_kind_ops sets_kind_directory, sets_kind_stand_in;
+extern const struct sets_kind_ops sets_kind_stand_in;
 
 const struct sets_kind_ops *sets_ops_of(enum sets_kind kind);
 
@@ -27,7 +27,14 @@ void sets_stdio_serve(void);
 /* After a read has failed with errno: serve it if the descriptor is ours. */
 ssize_t sets_read_instead(int fd, const struct iovec *parts, int count, off_t offset);
 
-/* The result of a close, after the closed descriptor's kind has been told. */
+int sets_sync_by_name(const struct sets_held *held);
+
+/* What is remembered of a file lasts as long as this: a second, or until the process changes one.
+ */
+unsigned long sets_era(void);
+
+/* Around a close. The second is called if the first returns true, and gives the close's result. */
+bool sets_before_close(int fd, struct sets_held *held);
 int sets_after_close(const struct sets_held *held, int result);
 
 /* The status to exit with, after the kinds have been told. */

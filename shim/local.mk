@@ -16,3 +16,11 @@ EXTRA_libsets_la_DEPENDENCIES = shim/libsets.map
 EXTRA_DIST += shim/libsets.map
 
 sets_SOURCES += bin/sets/run.c bin/sets/link.c shim/program.c
+
+# These are run under the shim, so they cannot have ASan. Lazy binding would use their stack.
+check_PROGRAMS += tests/shim/calls tests/shim/rough
+tests_shim_calls_CFLAGS = $(PLAIN_CFLAGS)
+tests_shim_calls_LDADD =
+tests_shim_rough_CFLAGS = $(PLAIN_CFLAGS)
+tests_shim_rough_LDFLAGS = -Wl,-z,now
+tests_shim_rough_LDADD =

@@ -78,8 +78,9 @@ static bool names_a_vault(const char *path)
  */
 static bool suggests_archive(struct sets_span file, struct sets_span inside)
 {
-	return sets_name_suggests_archive(file) || (inside.length && inside.length == file.length &&
-						    !memcmp(file.at, inside.at, file.length));
+	return (sets_name_suggests_archive(file) && !sets_is_wildcard_match(file)) ||
+	       (inside.length && inside.length == file.length &&
+		!memcmp(file.at, inside.at, file.length));
 }
 
 static int stat_prefix(int at, char *path, size_t end, struct stat *st)

@@ -4,6 +4,8 @@
 
 #include "shim/shim.h"
 
+#include "name/name.h"
+
 #include <alloca.h>
 
 /* A TARGET of wire/guest.h. */
@@ -130,6 +132,12 @@ static inline unsigned sets_following(unsigned how)
 int sets_held_stat(const struct sets_held *held, struct stat *st);
 /* Remember that for a moment; or, with NULL, forget it of every descriptor. */
 void sets_remember_stat(const struct sets_held *held, const struct stat *st);
+
+/*
+ * Whether dash is trying this name for a wildcard. It tells a directory by putting a slash after
+ * the name, which must not make a directory of every archive.
+ */
+bool sets_is_wildcard_match(struct sets_span name);
 
 /* A new file's mode, less the umask. */
 mode_t sets_masked(mode_t mode);

@@ -72,6 +72,7 @@ struct sets_held {
 	int fd;
 	enum sets_kind kind;
 	struct stat raw; /* the kernel's */
+	int anchor;	 /* for the kind's own use, between `closing` and `closed` */
 };
 
 /*
@@ -91,6 +92,9 @@ struct sets_kind_ops {
 		     int flags, off_t offset);
 	/* fsync and fdatasync. */
 	int (*sync)(const struct sets_held *held);
+	/* Before it is closed: whether `closed` is to be called, as it then is even if dup2 fails.
+	 */
+	bool (*closing)(struct sets_held *held);
 	/* After close, fclose, freopen or dup2 has closed it; close and fclose return this. */
 	int (*closed)(const struct sets_held *held);
 	/* Before exec of a program that the shim will not be in. It may dup2 over held->fd. */

@@ -22,14 +22,14 @@ static struct window {
 	atomic_flag busy;
 	_Atomic ino_t ino;
 	struct timespec made; /* tells the file from an earlier one with its inode */
-	off_t start, file_size;
+	unsigned long era;
+	off_t start;
 	size_t length;
 	char *bytes;
 } windows[WINDOWS];
 
 /* At least one byte, or 0 at the end. */
-static ssize_t fetch(const struct sets_held *held, char *bytes, size_t length, off_t offset,
-		     off_t *file_size)
+static ssize_t fetch(const struct sets_held *held, char *bytes, size_t length, off_t offset)
 {
 	struct sets_target target = sets_target_of(held);
 	struct sets_query query;
@@ -42,7 +42,6 @@ static ssize_t fetch(const struct sets_held *held, char *bytes, size_t length, o
 	query.exchange.room_size = length;
 	if (sets_query_send(&query))
 		return -1;
-	*file_size = sets_msg_get(&query.reply);
 	if (!sets_msg_get(&query.reply))
 		return (ssize_t)query.reply.payload;
 	if (query.reply.fd < 0)
@@ -63,12 +62,12 @@ static struct window *take_window(const struct sets_held *held)
 		window = &windows[turn++ % WINDOWS];
 	if (atomic_flag_test_and_set(&window->busy))
 		return NULL;
-	if (window->ino != held->raw.st_ino ||
+	if (window->ino != held->raw.st_ino || window->era != sets_era() ||
 	    memcmp(&window->made, &held->raw.st_mtim, sizeof(window->made))) {
 		window->ino = held->raw.st_ino;
 		window->made = held->raw.st_mtim;
 		window->length = 0;
-		window->file_size = INT64_MAX;
+		window->era = sets_era();
 	}
 	if (window->bytes || (window->bytes = sets_scratch(WINDOW_MAX)))
 		return window;
@@ -81,16 +80,14 @@ static ssize_t read_piece(const struct sets_held *held, struct window *window, c
 {
 	off_t end = window->start + (off_t)window->length;
 
-	if (offset >= window->file_size)
-		return 0;
 	if (offset < window->start || offset >= end) {
 		size_t wanted = MAX(WINDOW_MIN, offset == end ? 2 * window->length : 0);
 
 		if (length >= WINDOW_MAX)
-			return fetch(held, bytes, length, offset, &window->file_size);
+			return fetch(held, bytes, length, offset);
 		window->length = 0;
-		ssize_t got = fetch(held, window->bytes, MIN(MAX(wanted, length), WINDOW_MAX),
-				    offset, &window->file_size);
+		ssize_t got =
+			fetch(held, window->bytes, MIN(MAX(wanted, length), WINDOW_MAX), offset);
 		if (got <= 0)
 			return got;
 		window->start = offset;
@@ -108,7 +105,6 @@ static ssize_t read_parts(const struct sets_held *held, const struct iovec *part
 	struct window *window = take_window(held);
 	size_t done = 0, in_part = 0;
 	ssize_t got = 1;
-	off_t file_size;
 
 	while (done < length && got > 0) {
 		for (; in_part == parts->iov_len; parts++)
@@ -117,7 +113,7 @@ static ssize_t read_parts(const struct sets_held *held, const struct iovec *part
 		size_t wanted = MIN(parts->iov_len - in_part, length - done);
 
 		got = window ? read_piece(held, window, bytes, wanted, offset + (off_t)done)
-			     : fetch(held, bytes, wanted, offset + (off_t)done, &file_size);
+			     : fetch(held, bytes, wanted, offset + (off_t)done);
 		done += (size_t)MAX(got, 0);
 		in_part += (size_t)MAX(got, 0);
 	}
@@ -204,5 +200,6 @@ const struct sets_kind_ops sets_kind_stand_in = {
 	.read = stand_in_read,
 	.seek = stand_in_seek,
 	.map = stand_in_map,
+	.sync = sets_sync_by_name,
 	.abandon = stand_in_abandon,
 };

@@ -74,7 +74,7 @@ static int stream_close(FILE *stream)
 {
 	struct sets_held held;
 
-	if (!sets_holds(stream->_fileno, HELD_WITH(closed), &held))
+	if (!sets_before_close(stream->_fileno, &held))
 		return original.close(stream);
 	return sets_after_close(&held, original.close(stream));
 }
@@ -256,7 +256,7 @@ EXPORT FILE *freopen(const char *path, const char *mode, FILE *stream)
 	struct sets_held held;
 	struct sets_target *target =
 		path ? sets_examine(&route, AT_FDCWD, path, route_of(mode)) : NULL;
-	bool closing = sets_holds(stream->_fileno, HELD_WITH(closed), &held);
+	bool closing = sets_before_close(stream->_fileno, &held);
 
 	/* With no path it only changes the mode, and the kernel would let a copy be written. */
 	if (!path && *mode != 'r' && sets_holds(stream->_fileno, ALL_KINDS, &held) &&

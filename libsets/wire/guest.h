@@ -34,7 +34,7 @@ enum {
 	/* TARGET, position, room -> the next position, whether it is the end; the payload is as
 	 * from getdents64(2) */
 	SETS_OP_GUEST_LIST,
-	/* TARGET, offset, length -> size, whether a descriptor comes in place of the payload */
+	/* TARGET, offset, length -> whether a descriptor comes in place of the payload */
 	SETS_OP_GUEST_READ,
 	SETS_OP_GUEST_WHOLE, /* TARGET -> a descriptor of all of its content */
 	/* TARGET of a directory, specification -> PARTs whose payloads are paths, each with a NUL

@@ -95,6 +95,23 @@ static int fail_nameless(struct sets_call *call, const struct sets_aim *aim)
 			   : sets_fail(call, ESTALE, "it was opened by a setsd that has stopped");
 }
 
+/*
+ * To the space, a server's root is its own parent. A program that climbs to find where it is would
+ * take that for /, so it is led on to /sets/SCHEME, where it gives up and asks getcwd().
+ */
+static int climb_off_server(struct sets_call *call, struct sets_aim *aim)
+{
+	struct sets_name name;
+
+	if (strcmp(aim->name + aim->base_length, "/..") || sets_name_parse(aim->name, &name) ||
+	    !name.host.at || name.path.length != strlen("/.."))
+		return 0;
+	free(aim->name);
+	aim->base_length = 0;
+	aim->name = sets_format(SETS_ROOT "/%s", name.scheme->name);
+	return aim->name ? 0 : sets_fail_errno(call, ENOMEM);
+}
+
 int sets_aim_take(struct sets_request *request, struct sets_aim *aim)
 {
 	struct sets_call *call = &request->call;
@@ -121,7 +138,7 @@ int sets_aim_take(struct sets_request *request, struct sets_aim *aim)
 	aim->base_length = strlen(dir);
 	aim->name = sets_format("%s%s%s", dir, ends_with(dir, "/") ? "" : "/", path);
 	free(dir);
-	return aim->name ? 0 : sets_fail_errno(call, ENOMEM);
+	return aim->name ? climb_off_server(call, aim) : sets_fail_errno(call, ENOMEM);
 }
 
 int sets_aim_find(struct sets_request *request, struct sets_aim *aim, bool follow)

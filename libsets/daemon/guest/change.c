@@ -145,6 +145,8 @@ int sets_guest_change(struct sets_request *request, struct sets_aim *aim)
 
 int sets_guest_sync(struct sets_request *request, struct sets_aim *aim)
 {
+	if (!aim->name)
+		return 0;
 	if (sets_aim_find(request, aim, false))
 		return -1;
 	return sets_store_sync(sets_daemon_view(), &request->call, aim->place.name);

@@ -180,6 +180,7 @@ static struct sets_given *new_given(struct sets_call *call, enum sets_kind kind,
 	given->kind = kind;
 	given->whole = -1;
 	pthread_mutex_init(&given->lock, NULL);
+	pthread_rwlock_init(&given->reading, NULL);
 	return given;
 }
 
@@ -378,5 +379,12 @@ void sets_given_changed(const struct stat *st)
 		if (given->st.st_dev == st->st_dev && given->st.st_ino == st->st_ino &&
 		    given->st.st_size == st->st_size)
 			given->st = *st;
+	pthread_mutex_unlock(&lock);
+}
+
+void sets_given_describe(struct sets_given *given, const struct stat *st)
+{
+	pthread_mutex_lock(&lock);
+	given->st = *st;
 	pthread_mutex_unlock(&lock);
 }

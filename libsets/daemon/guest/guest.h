@@ -21,11 +21,13 @@ struct sets_listing {
 
 struct sets_given {
 	enum sets_kind kind;
-	uint64_t version; /* a hash of the file's, or 0 */
 
-	pthread_mutex_t lock;	/* of the next ones */
-	struct sets_file *file; /* a stand-in's, once it has been needed */
-	int whole;		/* the same as a descriptor, or -1 */
+	pthread_rwlock_t reading; /* written only to replace the next three */
+	struct sets_file *file;	  /* a stand-in's, once it has been needed */
+	atomic_int whole;	  /* the same as a descriptor, or -1 */
+	_Atomic uint64_t version; /* a hash of the file's, or 0 */
+
+	pthread_mutex_t lock; /* of the listing */
 	struct sets_listing listing;
 	atomic_bool is_listed;
 
@@ -64,6 +66,7 @@ void sets_given_release(struct sets_given *given); /* takes NULL */
 /* Keep the descriptors true after a change. */
 void sets_given_renamed(const char *from, const char *to);
 void sets_given_changed(const struct stat *st);
+void sets_given_describe(struct sets_given *given, const struct stat *st);
 
 uint64_t sets_version_hash(const char *version);
 
@@ -102,11 +105,22 @@ ino_t sets_guest_inode(const struct sets_store *store, const char *key, uint64_t
 /* The requests, each given its first TARGET. */
 typedef int sets_guest_fn(struct sets_request *request, struct sets_aim *aim);
 
-sets_guest_fn sets_guest_open, sets_guest_read, sets_guest_whole; /* open.c */
-sets_guest_fn sets_guest_list, sets_guest_expand;		  /* list.c */
+sets_guest_fn sets_guest_open;			  /* open.c */
+sets_guest_fn sets_guest_read, sets_guest_whole;  /* read.c */
+sets_guest_fn sets_guest_list, sets_guest_expand; /* list.c */
 sets_guest_fn sets_guest_mkdir, sets_guest_remove, sets_guest_rename, sets_guest_link,
 	sets_guest_symlink, sets_guest_change, sets_guest_sync; /* change.c */
 sets_guest_fn sets_guest_expect;				/* ahead.c */
+
+/*
+ * As a descriptor on a disk would, let a stand-in see what has been written to a local file since
+ * it was opened. Returns whether there was anything; aim->st is then new.
+ */
+bool sets_guest_catch_up(struct sets_request *request, struct sets_aim *aim);
+
+/* Add up to `length` bytes, fewer at the end. On failure the good ones have been added. */
+int sets_read_into(struct sets_file *file, struct sets_call *call, struct sets_buf *buf,
+		   int64_t offset, size_t length);
 
 int sets_listing_get(struct sets_call *call, const struct sets_place *dir,
 		     struct sets_listing *listing);

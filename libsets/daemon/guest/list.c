@@ -169,6 +169,8 @@ int sets_guest_expand(struct sets_request *request, struct sets_aim *aim)
 {
 	const char *spec = sets_msg_get_text(&request->in);
 
+	if (!*spec)
+		return sets_fail(&request->call, ENOENT, SETS_GUEST_PREFIX " needs a set after it");
 	if (sets_request_check(request) ||
 	    sets_expand(sets_daemon_view(), &request->call, aim->name ? aim->name : "", spec,
 			put_member, request))

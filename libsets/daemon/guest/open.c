@@ -1,9 +1,8 @@
-/* Opening a file for a program, and reading the big ones for it. */
+/* Opening a file for a program. */
 #include "config.h"
 
 #include "daemon/guest/guest.h"
 
-#include "base/io.h"
 #include "store/local.h"
 
 #include <fcntl.h>
@@ -15,7 +14,6 @@
 /* A file is copied whole up to the first size if its bytes are here, and else up to the second. */
 #define NEAR_COPY_MAX (4 << 20)
 #define FAR_COPY_MAX (512 << 10)
-#define PIECE (1 << 20)
 
 static int reply(struct sets_request *request, struct sets_gift *gift)
 {
@@ -25,19 +23,16 @@ static int reply(struct sets_request *request, struct sets_gift *gift)
 	return request->out.fd < 0 ? -1 : 0;
 }
 
-/* Add up to `length` bytes, fewer at the end. On failure the good ones have been added. */
-static int read_into(struct sets_file *file, struct sets_call *call, struct sets_buf *buf,
-		     int64_t offset, size_t length)
+/* A reader is likely to fstat next. */
+static int reply_for(const struct sets_keeper *keeper, struct sets_request *request, int flags)
 {
-	for (ssize_t got = 1; length && got; length -= (size_t)got, offset += got) {
-		char *room = sets_buf_room(buf, MIN(length, PIECE));
+	struct stat raw, st;
 
-		if (!room)
-			return sets_fail_errno(call, ENOMEM);
-		if ((got = sets_file_read(file, call, room, MIN(length, PIECE), offset)) < 0)
-			return -1;
-		buf->length += (size_t)got;
-	}
+	sets_msg_put(&request->out, true);
+	if (!(flags & O_ACCMODE) && keeper->describe && !fstat(request->out.fd, &raw) &&
+	    keeper->describe(&request->call, (struct sets_identity){raw.st_dev, raw.st_ino}, &st,
+			     NULL) > 0)
+		sets_msg_put_system_stat(&request->out, &st);
 	return 0;
 }
 
@@ -60,7 +55,7 @@ static int copy_if_small(const struct sets_aim *aim, struct sets_file *file, str
 	size_t limit = size != SETS_NO_SIZE ? (size_t)size : whole ? SIZE_MAX : NEAR_COPY_MAX;
 	sets_file_advise(file, call, 0, (int64_t)MIN(limit, INT64_MAX));
 	/* Of a damaged file, the program gets what is good and then the error. */
-	if (read_into(file, call, content, 0, limit))
+	if (sets_read_into(file, call, content, 0, limit))
 		return whole || aim->place.store->remote || size == SETS_NO_SIZE ? -1 : 0;
 	if (size != SETS_NO_SIZE && content->length < limit)
 		return sets_fail(call, EIO, "it is shorter than its size");
@@ -219,99 +214,12 @@ int sets_guest_open(struct sets_request *request, struct sets_aim *aim)
 	for (const struct sets_keeper *const *keeper = sets_keepers; *keeper; keeper++) {
 		int taken = (*keeper)->open ? (*keeper)->open(request, &opening) : 0;
 
-		if (taken) {
-			sets_msg_put(&request->out, true);
-			return taken < 0 ? -1 : 0;
-		}
+		if (taken)
+			return taken < 0 ? -1 : reply_for(*keeper, request, flags);
 	}
 	if (check_readable(call, aim, flags, follow))
 		return -1;
 	if (sets_store_open(sets_daemon_view(), call, aim->exact, 0, &file))
 		return call->error == EISDIR ? open_directory(request, aim, follow) : -1;
 	return give_file(request, aim, file, opening.whole);
-}
-
-static bool is_same_version(const struct sets_aim *aim, const struct sets_stat *st)
-{
-	return aim->given->version && aim->given->version == sets_version_hash(st->version) &&
-	       (st->size == SETS_NO_SIZE || st->size == aim->st.st_size);
-}
-
-/* A stand-in that has been adopted must be opened again. */
-static struct sets_file *file_of(struct sets_request *request, struct sets_aim *aim)
-{
-	struct sets_call *call = &request->call;
-	struct sets_given *given = aim->given;
-	struct sets_file *file = NULL;
-
-	if (!aim->is_descriptor || !given || given->kind != SETS_KIND_STAND_IN ||
-	    !S_ISREG(aim->st.st_mode)) {
-		sets_fail_errno(call, EBADF);
-		return NULL;
-	}
-	/* Finding the name applies this cue to the read. */
-	if (aim->name && strstr(aim->name, "/.MaxTime="))
-		sets_aim_find(request, aim, false);
-	pthread_mutex_lock(&given->lock);
-	if (!given->file && (aim->exact || !sets_aim_find(request, aim, false)) &&
-	    !sets_store_open(sets_daemon_view(), call, aim->exact, 0, &file)) {
-		if (is_same_version(aim, &file->stat)) {
-			given->file = file;
-		} else {
-			sets_file_close(file);
-			sets_fail(call, ESTALE, "it may have changed since it was opened");
-		}
-	}
-	file = given->file;
-	pthread_mutex_unlock(&given->lock);
-	return file;
-}
-
-int sets_guest_read(struct sets_request *request, struct sets_aim *aim)
-{
-	int64_t offset = sets_msg_get(&request->in), length = sets_msg_get(&request->in);
-	int64_t size = aim->st.st_size;
-
-	if (sets_request_check(request))
-		return -1;
-	if (offset < 0 || length < 0 || length > SETS_PAYLOAD_MAX)
-		return sets_fail_errno(&request->call, EINVAL);
-	struct sets_file *file = file_of(request, aim);
-	if (!file)
-		return -1;
-	request->out.fd = sets_file_descriptor(file, &request->call, false);
-	sets_msg_put(&request->out, size);
-	sets_msg_put(&request->out, request->out.fd >= 0);
-	if (request->out.fd >= 0 || offset >= size || !length)
-		return 0;
-	int result = read_into(file, &request->call, &request->out_payload, offset,
-			       (size_t)MIN(length, size - offset));
-	if (request->out_payload.length)
-		return 0;
-	return result ? -1 : sets_fail(&request->call, EIO, "it is shorter than its size");
-}
-
-int sets_guest_whole(struct sets_request *request, struct sets_aim *aim)
-{
-	struct sets_file *file = sets_request_check(request) ? NULL : file_of(request, aim);
-	struct sets_given *given = aim->given;
-
-	if (!file)
-		return -1;
-	pthread_mutex_lock(&given->lock);
-	int whole = given->whole;
-	pthread_mutex_unlock(&given->lock);
-	if (whole < 0) {
-		if ((whole = sets_file_descriptor(file, &request->call, true)) < 0)
-			return -1;
-		pthread_mutex_lock(&given->lock);
-		if (given->whole >= 0)
-			close(whole);
-		else
-			given->whole = whole;
-		whole = given->whole;
-		pthread_mutex_unlock(&given->lock);
-	}
-	request->out.fd = sets_reopen(whole, O_RDONLY);
-	return request->out.fd < 0 ? sets_fail_errno(&request->call, errno) : 0;
 }

@@ -14,9 +14,11 @@ static int serve_stat(struct sets_request *request, struct sets_aim *aim)
 			 (asked & SETS_GUEST_TYPE   ? SETS_STAT_TYPE
 			  : asked & SETS_GUEST_MODE ? 0
 						    : SETS_STAT_EXACT);
-	struct stat st = aim->st;
 
-	/* An open file is the version that was opened, and an open directory outlasts its name. */
+	if (!asked)
+		sets_guest_catch_up(request, aim);
+	struct stat st = aim->st;
+	/* An open file is the one that was opened, and an open directory outlasts its name. */
 	if (!aim->is_descriptor || (aim->name && (asked || S_ISDIR(st.st_mode)))) {
 		int result = sets_aim_find(request, aim, asked & SETS_GUEST_FOLLOW);
 
