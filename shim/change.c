@@ -2,6 +2,7 @@
 #include "config.h"
 
 #include "shim/route.h"
+#include "shim/write.h"
 
 #include <stdio.h>
 #include <sys/time.h>
@@ -222,6 +223,9 @@ static int change(const struct sets_target *target, unsigned how, int64_t mode, 
 {
 	struct sets_query query;
 
+	if (!*target->path && !target->via_length && mode == KEEP &&
+	    sets_write_change(target->at, uid, gid, mtime))
+		return 0;
 	sets_query_start(&query, SETS_OP_GUEST_CHANGE, target);
 	sets_msg_put(&query.request, sets_following(how));
 	sets_msg_put(&query.request, mode);
