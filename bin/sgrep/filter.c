@@ -89,9 +89,9 @@ static bool passes(enum verdict verdict)
 	return verdict == INCLUDED;
 }
 
-static bool is_current_directory(struct sets_member *member)
+bool sets_filter_excludes(struct sets_member *member)
 {
-	return !sets_grep.operand_count && !sets_tool.from && (sets_traits(member) & SETS_IS_NAMED);
+	return !passes(judge_member(&file_rules, member));
 }
 
 /* An archive that --include does not mention may hold files that it does. */
@@ -112,13 +112,10 @@ static bool admits(struct sets_member *member, void *arg)
 		return true;
 	uint32_t type = sets_type(member, true);
 
-	/* Let its failure be reported, unless a walk found it under a name that is not wanted. */
 	if (!type)
-		return (sets_traits(member) & SETS_IS_NAMED) ||
-		       passes(judge_member(&file_rules, member));
+		return true;
 	if (S_ISDIR(type)) {
-		if (sets_grep.directories == ACTION_SKIP ||
-		    (!is_current_directory(member) && judge_member(&directory_rules, member)))
+		if (sets_grep.directories == ACTION_SKIP || judge_member(&directory_rules, member))
 			return false;
 	} else {
 		enum verdict verdict = judge_member(&file_rules, member);

@@ -11,6 +11,9 @@ void sets_filter_add_lines(char *globs);
 /* The set's filter, or NULL if all passes. */
 sets_filter_fn *sets_filter(void);
 
+/* Whether a file of this name is unwanted: for one that failed before the filter saw it. */
+bool sets_filter_excludes(struct sets_member *member);
+
 /* Whether to search a file that is inside a member, or is the member itself. */
 bool sets_filter_leaf(struct sets_member *member, struct sets_member *leaf);
 

@@ -239,7 +239,7 @@ static void enter(struct sets_member *directory, const struct level *parent)
 
 	sets_release(git);
 	if (top)
-		read_repository_rules(level, *sets_name(directory) ? sets_name(directory) : ".");
+		read_repository_rules(level, sets_name(directory));
 	read_rules(level, sets_must(sets_child(directory, ".gitignore")));
 	sets_set_context(directory, level);
 }
@@ -248,9 +248,12 @@ bool sets_ignored(struct sets_member *member, bool directory)
 {
 	const struct level *parent = sets_context(member);
 	unsigned traits = sets_traits(member);
-	const char *name = *sets_name(member) ? sets_name(member) : ".";
+	const char *name = sets_name(member);
 
 	if (!(traits & SETS_IS_NAMED)) {
+		/* With no operand, the filter is not asked about the current directory. */
+		if (!parent)
+			parent = level_at(".");
 		if (is_ignored(parent, sets_base_name(member), directory))
 			return true;
 	} else if (traits & SETS_IS_LOCAL) {

@@ -121,7 +121,8 @@ static bool take_turn(struct output *output, bool wait)
 		take_ticket(output);
 	while (wait && shared.turn != output->ticket && !shared.stopped)
 		pthread_cond_wait(&shared.moved, &shared.lock);
-	return output->has_turn = output->has_ticket && shared.turn == output->ticket;
+	output->has_turn = output->has_ticket && shared.turn == output->ticket && !shared.stopped;
+	return output->has_turn;
 }
 
 static void pass_turn(void)

@@ -267,7 +267,9 @@ static void search_file(struct worker *worker, struct sets_member *leaf, const c
 	if (report->selected && sets_grep.quiet) {
 		if (sets_output_sync(&worker->output))
 			sets_output_stop();
-	} else if (sets_traits(worker->member) & SETS_IS_STDIN) {
+	} else if ((sets_traits(worker->member) & SETS_IS_STDIN) &&
+		   sets_grep.showing != SHOW_MATCHING_FILES &&
+		   sets_grep.showing != SHOW_OTHER_FILES) {
 		leave_stdin(worker, leaf);
 	}
 }
@@ -303,7 +305,9 @@ static void report_failure(struct worker *worker, struct sets_member *member)
 	} else if (sets_errno(member) == EISDIR && (traits & (SETS_IS_LOCAL | SETS_IS_STDIN))) {
 		/* For grep it is the reading that fails, so -c and -L still mention it. */
 		search_leaf(member, worker);
-	} else {
+	} else if ((traits & SETS_IS_NAMED) ||
+		   (sets_errno(member) != ENOENT && sets_errno(member) != ELOOP) ||
+		   !sets_filter_excludes(member)) {
 		sets_search_trouble(&worker->output,
 				    traits & SETS_IS_STDIN ? sets_grep.label : sets_name(member),
 				    sets_cause(member));

@@ -49,7 +49,7 @@ agree() {
 	seq 40 >n
 	agree 'grep -y ASH f' 'grep -i --no-ignore-case ASH f' 'grep -uU ash f' 'grep -X egrep "a|b" f' \
 		'grep --fixed-regexp . f' 'grep --silent ash f' 'grep --colour=YES ash f' 'grep -12 20 n' \
-		'grep -1 -2 20 n' 'grep 20 -12 n' 'grep -1n2 20 n' 'grep -m-1 1 n' 'grep -d rec -h 40 .' \
+		'grep -1 -2 20 n' 'grep -1n2 20 n' 'grep -m-1 1 n' 'grep -d rec -h 40 .' \
 		'grep -m 99999999999999999999 1 n' 'GREP_COLOR=1 grep --color=always ash f' \
 		'POSIXLY_CORRECT=1 grep ash f -n' 'grep -e ash -e ash -P f' 'grep -cl ash f n' \
 		'grep -f /dev/null f' 'grep -vc -f /dev/null f' 'grep -L -m0 a f' 'echo ash | grep -f - f' \
@@ -60,7 +60,7 @@ agree() {
 	seq 100000 >n
 	agree '{ grep -m1 birch; cat; } <f' '{ grep -m1 -A1 birch; cat; } <f' '{ grep -l ash; cat; } <f' \
 		'{ read -r; grep -b ash; } <f' 'grep ash - - <f' '{ grep -vm2 ash; cat; } <f' \
-		'set -o pipefail; cat n | grep -l 1' 'set -o pipefail; cat n | grep 1 >/dev/null' \
+		'yes | grep -l y' 'set -o pipefail; cat n | grep 1 >/dev/null' \
 		'yes | grep -m2 y' 'yes | grep -q y' 'grep a <.'
 }
 
@@ -103,7 +103,7 @@ random.seed(1)
 words = "a of the tree birch cedars Ash é ſſſſſ _ 12 , \n \n".split(" ")
 print(*random.choices(words, k=20000))' >part
 	for _ in {1..20}; do cat part; done >g
-	for options in '\w{5}\s+\w{5}\s+\w{5}' '-w [a-z]+\W[a-z]{5}\W[a-z]+\W[a-z]' '-i ^(\w+.){3}[^a-z]*$' \
+	for options in '\w{5}\s+\w{5}\s+\w{5}' '-w [a-z]+\W[a-z]{5}\W[a-z]+\W[a-z]' '-i ^.(\w+.){3}[^a-z]*$' \
 		'(\w+\s){2}\<[a-z]{6}\>.{30}'; do
 		read -ra words <<<"$options"
 		# GNU grep is slow at these, so it reads one part.

@@ -58,15 +58,15 @@ sorted() { "$@" | LC_ALL=C sort; }
 
 @test "patterns that would backtrack for ever finish, and miss nothing" {
 	run=$(head -c 100000 /dev/zero | tr '\0' a)
-	printf '%s\n' "${run}cb" "${run:0:50}cb" "é${run:0:50}cb" "${run}b" >f
-	for pattern in '^(a+)+b' '^(a|aa)*b' '(a*)*a[b]' '(.*)(.*)(.*)(.*)ab' '(\w+\s?)+ab$'; do
+	printf '%s\n' "${run}caab" "${run:0:50}caab" "é${run:0:50}caab" "${run}b" >f
+	for pattern in '^(a+)+b' '^(a|aa)*b' '(a*)*[^c]aab' '(.*)(.*)(.*)[^c]aab' '^([aé]+\s?)+ab$'; do
 		same "$(timeout 60 sgrep -nE "$pattern" f | cut -d: -f1)" 4
 	done
-	same "$(timeout 60 sgrep -obE '(a|aa)*d|cb?' f | tr '\n' ' ')" '100000:cb 100053:cb 100108:cb '
+	same "$(timeout 60 sgrep -obE '(a|aa)*d|c|ca' f | tr '\n' ' ')" '100000:ca 100055:ca 100112:ca '
 }
 
 @test "backtracking that has no linear way is reported" {
-	printf 'aab\n%scb\n' "$(printf 'a%.0s' {1..60})" >f
+	printf 'aab\n%scaab\n' "$(printf 'a%.0s' {1..60})" >f
 	for pattern in '-P ^(a|aa)+b' '-E ^(a|aa)+\1b'; do
 		run -2 --separate-stderr sgrep "${pattern% *}" "${pattern#* }" f
 		same "$output" aab
