@@ -21,7 +21,7 @@ void sets_block_free(struct block *block)
 void sets_block_start(struct block *block, int64_t offset)
 {
 	block->text = block->memory;
-	block->length = block->filled = 0;
+	block->length = block->filled = block->lines = 0;
 	block->offset = offset;
 	block->binary_at = NOT_BINARY;
 	block->ascii = true;
@@ -46,9 +46,10 @@ void sets_block_add(struct block *block, size_t count)
 {
 	const char eol = sets_grep.match.eol;
 	char *fresh = block->text + block->filled;
-	struct survey survey = sets_text_survey(fresh, count);
+	struct survey survey = sets_text_survey(fresh, count, eol);
 
 	block->ascii &= survey.ascii;
+	block->lines += survey.eols;
 	if (survey.nul && eol && sets_grep.binary != BINARY_AS_TEXT) {
 		int64_t at = block->offset + ((char *)rawmemchr(fresh, 0) - block->text);
 
@@ -77,15 +78,16 @@ void sets_block_advance(struct block *block)
 	block->text += block->length;
 	block->offset += (int64_t)block->length;
 	block->filled -= block->length;
-	block->length = 0;
-	block->ascii = block->ascii || sets_text_survey(block->text, block->filled).ascii;
+	block->length = block->lines = 0;
+	block->ascii = block->ascii || sets_text_survey(block->text, block->filled, 0).ascii;
 }
 
 static void select_lines(struct block *block, size_t start, size_t end, size_t count)
 {
-	size_t known = block->run_count ? block->runs[block->run_count - 1].end : 0;
+	struct run last = block->run_count ? block->runs[block->run_count - 1] : (struct run){0};
+	size_t line = last.line + last.count;
 
-	if (block->run_count && start == known) {
+	if (block->run_count && start == last.end) {
 		block->runs[block->run_count - 1].end = end;
 		block->runs[block->run_count - 1].count += count;
 	} else {
@@ -95,11 +97,10 @@ static void select_lines(struct block *block, size_t start, size_t end, size_t c
 				reallocarray(block->runs, block->run_capacity, sizeof(struct run)));
 		}
 		if (sets_grep.line_numbers)
-			block->lines += sets_text_count(block->text + known, start - known,
-							sets_grep.match.eol);
-		block->runs[block->run_count++] = (struct run){start, end, block->lines, count};
+			line += sets_text_count(block->text + last.end, start - last.end,
+						sets_grep.match.eol);
+		block->runs[block->run_count++] = (struct run){start, end, line, count};
 	}
-	block->lines += count;
 	block->selected += count;
 }
 
@@ -131,17 +132,11 @@ void sets_block_search(struct block *block, struct searcher *searcher, int64_t w
 {
 	struct selection selection = {block, wanted, 0};
 
-	block->run_count = block->selected = block->lines = 0;
+	block->run_count = block->selected = 0;
 	block->fault = NULL;
 	if (wanted && sets_search_lines(searcher, block->text, block->text + block->length,
 					block->ascii, on_match, &selection))
 		block->fault = sets_searcher_fault(searcher);
 	else if (sets_grep.invert && (int64_t)block->selected < wanted)
 		select_gap(&selection, block->length);
-	if (sets_grep.line_numbers) {
-		size_t known = block->run_count ? block->runs[block->run_count - 1].end : 0;
-
-		block->lines += sets_text_count(block->text + known, block->length - known,
-						sets_grep.match.eol);
-	}
 }

@@ -34,13 +34,13 @@ struct block {
 	size_t filled;	   /* up to here */
 	int64_t offset;	   /* of text, in the file */
 	int64_t binary_at; /* lines that end at this offset or later are binary */
+	size_t lines;	   /* how many are whole, unless they are binary or the last */
 	bool ascii;
 	bool unended; /* the file lacks the last eol, which was added */
 
 	struct run *runs;
 	size_t run_count, run_capacity;
 	size_t selected;
-	size_t lines;	   /* in all, if they are numbered */
 	const char *fault; /* what stopped the search after these runs, or NULL */
 };
 

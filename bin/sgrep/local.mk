@@ -2,6 +2,7 @@ bin_PROGRAMS += sgrep
 sgrep_SOURCES = \
 	bin/sgrep/block.c bin/sgrep/block.h \
 	bin/sgrep/filter.c bin/sgrep/filter.h \
+	bin/sgrep/growing.c bin/sgrep/growing.h \
 	bin/sgrep/ignore.c bin/sgrep/ignore.h \
 	bin/sgrep/json.c bin/sgrep/json.h \
 	bin/sgrep/main.c \

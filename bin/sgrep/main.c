@@ -3,6 +3,7 @@
  *
  *   options.c, filter.c, ignore.c   what to search, and for what
  *   search.c, split.c, recode.c     reading members into blocks
+ *   growing.c                       the same for --follow
  *   block.c, match/                 the selected lines of a block
  *   report.c, print.c, output.c     from those to standard output
  */
@@ -10,6 +11,7 @@
 
 #include "common/tool.h"
 #include "sgrep/filter.h"
+#include "sgrep/growing.h"
 #include "sgrep/options.h"
 #include "sgrep/print.h"
 #include "sgrep/recode.h"
@@ -42,7 +44,7 @@ static bool nothing_can_be_selected(void)
 	return !sets_grep.max_count || (all_match && sets_grep.invert);
 }
 
-static struct sets_set *open_operands(void)
+static int search(struct matcher *matcher)
 {
 	static char *const standard_input[] = {"-"}, *const current_directory[] = {NULL};
 	bool recurse = sets_grep.directories == ACTION_RECURSE;
@@ -52,10 +54,18 @@ static struct sets_set *open_operands(void)
 						(sets_grep.follow_links ? SETS_FOLLOW : 0) |
 						(devices ? SETS_DEVICES : 0),
 				       .filter = sets_filter()};
+	bool given = sets_grep.operand_count || sets_tool.from;
+	char *const *operands = given	  ? sets_grep.operands
+				: recurse ? current_directory
+					  : standard_input;
+	size_t count = given ? sets_grep.operand_count : 1;
 
-	if (sets_grep.operand_count || sets_tool.from)
-		return sets_tool_open(sets_grep.operands, sets_grep.operand_count, &request);
-	return sets_tool_open(recurse ? current_directory : standard_input, 1, &request);
+	/* Standard input is searched as it comes in any case. */
+	if (sets_grep.follow && operands != standard_input)
+		return sets_search_growing(operands, count, &request, matcher);
+	struct sets_set *set = sets_tool_open(operands, count, &request);
+
+	return sets_tool_close(set, sets_search(set, matcher));
 }
 
 int main(int argc, char **argv)
@@ -75,8 +85,7 @@ int main(int argc, char **argv)
 
 	if (!matcher)
 		return STATUS_TROUBLE;
-	struct sets_set *set = open_operands();
-	int status = sets_tool_close(set, sets_search(set, matcher));
+	int status = search(matcher);
 
 	sets_matcher_free(matcher);
 	return status;

@@ -37,6 +37,7 @@ enum {
 	NO_IGNORE_CASE,
 	/* From here on, those that grep lacks. */
 	ENCODING,
+	FOLLOW,
 	GITIGNORE,
 	JSON,
 	NO_DECOMPRESS,
@@ -101,6 +102,8 @@ static const struct flag {
 	{"with-filename", 'H', "", "always print the file's name", NULL},
 	{"word-regexp", 'w', "", "match whole words only", &sets_grep.match.words},
 	{"encoding", ENCODING, "=NAME", "convert files from this, such as UTF-16", NULL},
+	{"follow", FOLLOW, "", "keep searching files as they grow, and new ones",
+	 &sets_grep.follow},
 	{"gitignore", GITIGNORE, "", "skip what git ignores", &sets_grep.gitignore},
 	{"json", JSON, "", "print one JSON object a line", &sets_grep.json},
 	{"no-decompress", NO_DECOMPRESS, "", "do not look inside compressed files and archives",
@@ -525,4 +528,8 @@ void sets_grep_parse(int argc, char **argv)
 	sets_grep.operands = argv + optind;
 	sets_grep.operand_count = (size_t)(argc - optind);
 	settle_output(&reading);
+	if (sets_grep.follow &&
+	    (sets_grep.showing == SHOW_COUNTS || sets_grep.showing == SHOW_OTHER_FILES ||
+	     !sets_grep.match.eol || sets_grep.encoding))
+		sets_tool_die("--follow cannot be used with -c, -L, -z or --encoding");
 }

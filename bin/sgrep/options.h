@@ -8,6 +8,9 @@
 
 #define STATUS_TROUBLE 2
 
+/* An operand that has none of these is one name. */
+#define PATTERN_SIGNS "*?[{("
+
 enum showing {
 	SHOW_LINES,
 	SHOW_COUNTS,
@@ -48,7 +51,7 @@ extern struct grep_options {
 	enum action directories, devices;
 	bool follow_links;
 	enum binary_files binary;
-	bool no_decompress, gitignore;
+	bool no_decompress, gitignore, follow;
 	const char *encoding;
 
 	enum showing showing;
@@ -64,5 +67,10 @@ extern struct grep_options {
 
 /* Ends the program after --help, --version or a mistake. */
 void sets_grep_parse(int argc, char **argv);
+
+static inline int sets_grep_status(bool selected, bool trouble)
+{
+	return trouble && !(selected && sets_grep.quiet) ? STATUS_TROUBLE : !selected;
+}
 
 #endif

@@ -49,7 +49,7 @@ bool sets_search_was_matched(struct sets_member *member)
 		return sets_tool.from;
 	const char *spec = sets_grep.operands[index];
 
-	return strpbrk(spec, "*?[{(") && strcmp(spec, sets_name(member));
+	return strpbrk(spec, PATTERN_SIGNS) && strcmp(spec, sets_name(member));
 }
 
 static bool shows_name(struct sets_member *member, bool inside)
@@ -373,7 +373,5 @@ int sets_search(struct sets_set *set, struct matcher *with)
 		sets_report_free(&worker->report);
 		free(worker);
 	}
-	if (any_selected && sets_grep.quiet)
-		return EXIT_SUCCESS;
-	return any_trouble ? STATUS_TROUBLE : !any_selected;
+	return sets_grep_status(any_selected, any_trouble);
 }

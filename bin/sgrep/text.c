@@ -3,8 +3,8 @@
 #include "sgrep/text.h"
 
 /*
- * The inner loops have fixed lengths so that the compiler turns them into vector instructions on
- * any processor. On x86 the loader picks the widest.
+ * The compiler turns these vector types into the instructions of any processor. On x86 the loader
+ * picks the widest.
  */
 #ifdef __x86_64__
 #define VECTORISED __attribute__((target_clones("avx2", "default")))
@@ -18,54 +18,62 @@
 typedef unsigned char lanes __attribute__((vector_size(LANES), aligned(1), may_alias));
 typedef uint64_t words __attribute__((vector_size(LANES)));
 
-VECTORISED struct survey sets_text_survey(const char *text, size_t length)
+/* A lane counts to 255 at most, so text is taken in parts. */
+#define PART_MAX ((size_t)254 * LANES)
+
+static const lanes order = {0,	1,  2,	3,  4,	5,  6,	7,  8,	9,  10, 11, 12, 13, 14, 15,
+			    16, 17, 18, 19, 20, 21, 22, 23, 24, 25, 26, 27, 28, 29, 30, 31};
+
+static inline __attribute__((always_inline)) size_t add_lanes(const lanes *sums)
+{
+	const uint64_t even = UINT64_C(0x00ff00ff00ff00ff);
+	words pairs = ((words)*sums & even) + ((words)*sums >> 8 & even);
+
+	return (pairs[0] + pairs[1] + pairs[2] + pairs[3]) * UINT64_C(0x0001000100010001) >> 48;
+}
+
+/* What a caller does not use is not computed. */
+static inline __attribute__((always_inline)) struct survey pass(const char *text, size_t length,
+								unsigned char counted)
 {
 	lanes zeros = {0}, all = {0};
-	size_t at = 0;
+	size_t count = 0;
 
-	for (; at + 2 * LANES <= length; at += 2 * LANES) {
-		lanes a = *(const lanes *)(text + at), b = *(const lanes *)(text + at + LANES);
+	for (size_t part; length; text += part, length -= part) {
+		lanes sums = {0}, bytes;
+		size_t at = 0;
 
-		zeros |= (lanes)(a == 0) | (lanes)(b == 0);
-		all |= a | b;
+		part = length < PART_MAX ? length : PART_MAX;
+#pragma GCC unroll 2
+		for (; at + LANES <= part; at += LANES) {
+			bytes = *(const lanes *)(text + at);
+			sums -= (lanes)(bytes == counted);
+			zeros |= (lanes)(bytes == 0);
+			all |= bytes;
+		}
+		lanes inside = (lanes)(order < (unsigned char)(part - at));
+
+		bytes = *(const lanes *)(text + at);
+		sums -= (lanes)(bytes == counted) & inside;
+		zeros |= (lanes)(bytes == 0) & inside;
+		all |= bytes & inside;
+		count += add_lanes(&sums);
 	}
 	words z = (words)zeros, h = (words)all;
-	struct survey survey = {.nul = z[0] | z[1] | z[2] | z[3],
-				.ascii = !((h[0] | h[1] | h[2] | h[3]) & HIGH_BITS)};
 
-	for (; at < length; at++) {
-		survey.nul |= !text[at];
-		survey.ascii &= !(text[at] & 0x80);
-	}
-	return survey;
+	return (struct survey){.nul = z[0] | z[1] | z[2] | z[3],
+			       .ascii = !((h[0] | h[1] | h[2] | h[3]) & HIGH_BITS),
+			       .eols = count};
+}
+
+VECTORISED struct survey sets_text_survey(const char *text, size_t length, char eol)
+{
+	return pass(text, length, (unsigned char)eol);
 }
 
 VECTORISED size_t sets_text_count(const char *text, size_t length, char byte)
 {
-	static const lanes order = {0,	1,  2,	3,  4,	5,  6,	7,  8,	9,  10, 11, 12, 13, 14, 15,
-				    16, 17, 18, 19, 20, 21, 22, 23, 24, 25, 26, 27, 28, 29, 30, 31};
-	const uint64_t even = UINT64_C(0x00ff00ff00ff00ff);
-	const unsigned char wanted = (unsigned char)byte;
-	size_t count = 0;
-
-	while (length) {
-		/* A lane counts to 255 at most. */
-		size_t part = length < 255 * LANES ? length : 255 * LANES, at = 0;
-		lanes sums = {0};
-
-		for (; at + LANES <= part; at += LANES)
-			sums -= (lanes)(*(const lanes *)(text + at) == wanted);
-		sums -= (lanes)(*(const lanes *)(text + at) == wanted) &
-			(lanes)(order < (unsigned char)(part - at));
-		words pairs = ((words)sums & even) + ((words)sums >> 8 & even);
-
-		count += (pairs[0] + pairs[1] + pairs[2] + pairs[3]) *
-				 UINT64_C(0x0001000100010001) >>
-			 48;
-		text += part;
-		length -= part;
-	}
-	return count;
+	return pass(text, length, (unsigned char)byte).eols;
 }
 
 VECTORISED void sets_text_replace_nuls(char *text, size_t length, char byte)

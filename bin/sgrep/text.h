@@ -13,10 +13,13 @@
 struct survey {
 	bool nul;
 	bool ascii;
+	size_t eols;
 };
 
-struct survey sets_text_survey(const char *text, size_t length);
+/* These two need the padding. */
+struct survey sets_text_survey(const char *text, size_t length, char eol);
 size_t sets_text_count(const char *text, size_t length, char byte);
+
 void sets_text_replace_nuls(char *text, size_t length, char byte);
 
 /* The first byte above 127, or end. */

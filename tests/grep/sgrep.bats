@@ -148,6 +148,26 @@ sorted() { "$@" | LC_ALL=C sort; }
 	same "$(sorted sgrep -rl --gitignore '')" "$(kept)"
 }
 
+@test "--follow searches lines as they are added, and new files" {
+	printf 'ash\nelm\nas' >a.log
+	start bash -c "exec sgrep --follow -n -B1 ash '*.log' >out"
+	eventually grep -qs a.log:1:ash out
+	echo 'h tree' >>a.log
+	eventually grep -q tree out
+	echo ash >b.log
+	eventually grep -q b.log out
+	same "$(cat out)" $'a.log:1:ash\na.log-2-elm\na.log:3:ash tree\n--\nb.log:1:ash'
+}
+
+@test "--follow ends when nothing more is wanted, and refuses what needs an end" {
+	printf 'ash\nash\n' >a.log
+	run -0 timeout 30 sgrep --follow -m1 ash a.log
+	same "$output" ash
+	run -0 timeout 30 sgrep --follow -q ash '*.log'
+	run -1 sgrep --follow --max-time 0.5 elm a.log
+	run -2 sgrep --follow -c ash a.log
+}
+
 @test "a file's name cannot drive the terminal" {
 	echo ash >$'a\e[2Jb'
 	shown=$(python3 -c 'import pty; pty.spawn(["sgrep", "-r", "ash"])' </dev/null)

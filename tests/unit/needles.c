@@ -109,12 +109,13 @@ static void counts_and_surveys_any_length(void **state)
 	for (size_t length = 1; length < 20000; length += 1 + length / 16) {
 		memset(text, '\n', sizeof(text));
 		assert_int_equal(sets_text_count(text, length, '\n'), length);
+		assert_int_equal(sets_text_survey(text, length, '\n').eols, length);
 		text[length] = 0;
 		text[length + 1] = '\x80';
-		assert_false(sets_text_survey(text, length).nul);
-		assert_true(sets_text_survey(text, length + 1).nul);
-		assert_true(sets_text_survey(text, length + 1).ascii);
-		assert_false(sets_text_survey(text, length + 2).ascii);
+		assert_false(sets_text_survey(text, length, '\n').nul);
+		assert_true(sets_text_survey(text, length + 1, '\n').nul);
+		assert_true(sets_text_survey(text, length + 1, '\n').ascii);
+		assert_false(sets_text_survey(text, length + 2, '\n').ascii);
 		assert_ptr_equal(sets_text_skip_ascii(text, text + length + 9), text + length + 1);
 	}
 }

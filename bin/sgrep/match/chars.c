@@ -43,7 +43,8 @@ static bool may_be_wide(const char *source, size_t length, bool ignore_case)
 	if (!strcmp(source, "[[:digit:]]") || !strcmp(source, "[0-9]"))
 		return false;
 	return ignore_case || source[1] == '^' || memchr(source + 1, '[', length - 1) ||
-	       !sets_text_survey(source, length).ascii || (!by_code && memchr(source, '-', length));
+	       sets_text_skip_ascii(source, source + length) < source + length ||
+	       (!by_code && memchr(source, '-', length));
 }
 
 const struct charset *sets_charset(struct syntax *syntax, const char *source, size_t length,
