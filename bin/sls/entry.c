@@ -40,7 +40,7 @@ static bool follows(struct sets_member *member, uint32_t type, bool operand)
 	if (options.links == LINKS_OPERANDS)
 		return true;
 	type = sets_type(member, true);
-	return type ? S_ISDIR(type) : sets_errno(member) != ENOENT && sets_errno(member) != ELOOP;
+	return type ? S_ISDIR(type) : sets_errno(member) != ENOENT;
 }
 
 /* One listing of the attributes' names answers what would take a call for each. */

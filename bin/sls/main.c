@@ -42,15 +42,17 @@ static bool take_operand(struct sets_member *member, struct entries *directories
 
 	if (text.status)
 		output(&text);
-	if (!entry || is_file)
-		sets_release(member);
-	if (!entry)
-		return false;
 
 	pthread_mutex_lock(&lock);
-	layout_widen(&layout, entry);
-	entry->member = is_file ? NULL : member;
-	entries_add(is_file ? &files : directories, entry);
+	/* To ls, even an operand that has failed is a reason to indent the others. */
+	layout_note_name(&layout, sets_name(member));
+	if (entry) {
+		layout_widen(&layout, entry);
+		entry->member = is_file ? NULL : member;
+		entries_add(is_file ? &files : directories, entry);
+	}
+	if (!entry || is_file)
+		sets_release(member);
 	if (options.stream && files.count == BATCH)
 		print_files();
 	pthread_mutex_unlock(&lock);

@@ -140,14 +140,20 @@ void render_inode(struct text *text, const struct layout *layout, const struct e
 		render_field(text, inode_of(entry, field), layout->inode);
 }
 
-void layout_widen(struct layout *layout, const struct entry *entry)
+void layout_note_name(struct layout *layout, const char *name)
 {
 	bool aligned = options.format == FORMAT_LONG ||
 		       (options.format == FORMAT_COLUMNS && options.width);
-	char field[FIELD_MAX];
+	
+if (aligned && options.quoting == QUOTING_AS_NEEDED && !layout->quoted)
+		layout->quoted = name_gets_quotes(name);
+}
 
-	if (aligned && options.quoting == QUOTING_AS_NEEDED && !layout->quoted)
-		layout->quoted = name_gets_quotes(entry->name);
+void layout_widen(struct layout *layout, const struct entry *entry)
+{
+char field[FIELD_MAX];
+
+layout_note_name(layout, entry->name);
 	if (options.inode && entry->known)
 		widen(&layout->inode, strlen(inode_of(entry, field)));
 	if (options.format == FORMAT_LONG && entry->known)

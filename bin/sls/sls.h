@@ -157,6 +157,7 @@ struct layout {
 	bool quoted; /* some names are in quotes, so the others are indented */
 };
 
+void layout_note_name(struct layout *layout, const char *name);
 void layout_widen(struct layout *layout, const struct entry *entry);
 void render(struct text *text, const struct layout *layout, const struct entries *entries);
 void render_heading(struct text *text, const char *directory);

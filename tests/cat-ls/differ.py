@@ -54,9 +54,7 @@ def run(program, arguments, env, output, stdin):
 
 def compare(flags, operands, env, output, stdin=b""):
     arguments = [*flags, "--", *operands]
-    # The first run may set access times.
-    for _ in range(2 if "-u" in flags else 1):
-        expected = run(theirs, [tool, *arguments], env, output, stdin)
+    expected = run(theirs, [tool, *arguments], env, output, stdin)
     got = run(ours, [tool, *arguments], env, output, stdin)
     if got == expected and not any(set(os.fsencode(o)) & set(b"*?[{\\") for o in operands):
         arguments.insert(0, "--ordered")
@@ -139,7 +137,7 @@ def check_ls():
     make_tree(b"", 0, paths)
     paths += [p + b"/" for p in paths if os.path.isdir(p)] * 2
     paths += [b".", b"./", b"missing", b"/dev/null", b"/dev/zero"] * 2
-    flags = ["-" + c for c in "aAlllhdRR1CCFinLtSrUvgoGpXNqHcu"] + [
+    flags = ["-" + c for c in "aAlllhdRR1CCFinLtSrUvgoGpXNqHc"] + [
         "--color", "--color", "--color=auto", "--color=never", "--classify=auto", "--full-time",
         "--group-directories-first", "--sort=size", "--time=status", "-w0", "-w33",
         "--show-control-chars", "--quoting-style=shell-escape", "--time-style=iso",

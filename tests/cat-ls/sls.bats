@@ -32,6 +32,12 @@ for line in sys.stdin:
 	run -2 sh -c 'sls / >/dev/full'
 }
 
+@test "-u shows and sorts by the time of access" {
+	touch -a -d 2001-01-01 a && touch -a -d 2002-02-02 b
+	same "$(sls -u | xargs)" 'b a'
+	same "$(sls -lu)" "$(ls -lu)"
+}
+
 @test "a file with an ACL is marked as by ls" {
 	touch a b
 	python3 -c 'import os, struct

@@ -57,6 +57,7 @@ completes() {
 		taken=$("${words[@]}" --=x 2>&1 | grep -o "'--[a-z-]\+'" | tr -d "'" | sort -u)
 		contains "$taken" --ordered
 		offered=$("$share/libsets/complete" "${words[@]}" -- | sed 's/=\?\t.*//' | sort -u)
-		same "$offered" "$taken"
+		# GNU grep's aliases and relics are taken, but not advertised.
+		same "$offered" "$(grep -vxE -- '--(binary|colour|fixed-regexp|silent|unix-byte-offsets)' <<<"$taken")"
 	done
 }
