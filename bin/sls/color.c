@@ -172,6 +172,18 @@ bool color_needs_capabilities(void)
 	return options.color && has_color(CAPABLE);
 }
 
+bool color_needs_info(uint32_t type)
+{
+	if (!options.color)
+		return false;
+	if (S_ISDIR(type))
+		return has_color(STICKY) || has_color(WRITABLE) || has_color(STICKY_WRITABLE);
+	if (S_ISREG(type))
+		return has_color(EXECUTABLE) || has_color(SETUID) || has_color(SETGID) ||
+		       has_color(CAPABLE);
+	return S_ISLNK(type) && (links_as_targets || color_needs_targets());
+}
+
 static enum kind kind_of(const struct entry *entry, uint32_t mode)
 {
 	/* The first that holds, and has a colour, wins. */

@@ -22,13 +22,13 @@ static bool needs_target_mode(void)
 
 static bool needs_info(struct sets_member *member, uint32_t type)
 {
-	if (options.details || !type)
+	if (options.details || !type || (S_ISLNK(type) && options.directories_first))
 		return true;
 	if (S_ISLNK(type) && options.links == LINKS_ALL)
-		return options.recursive || options.color || options.marks ||
-		       options.directories_first;
+		return options.recursive || options.color || options.marks;
 	/* Permissions decide marks and colours, but are not worth a request for each file. */
-	return is_local(member) && (options.color || (options.marks == MARKS_ALL && S_ISREG(type)));
+	return is_local(member) &&
+	       (color_needs_info(type) || (options.marks == MARKS_ALL && S_ISREG(type)));
 }
 
 static bool follows(struct sets_member *member, uint32_t type, bool operand)
@@ -96,7 +96,7 @@ struct entry *entry_new(struct sets_member *member, const char *name, const char
 {
 	uint32_t type = directory || !sets_errno(member) ? sets_type(member, false) : 0;
 	bool follow = follows(member, type, !directory);
-	bool asks = needs_info(member, type) || (follow && !directory);
+	bool asks = needs_info(member, type) || (!directory && (follow || is_local(member)));
 	const struct sets_info *info = type && asks ? sets_info(member, follow) : NULL;
 
 	if (asks && !info) {

@@ -144,16 +144,16 @@ void layout_note_name(struct layout *layout, const char *name)
 {
 	bool aligned = options.format == FORMAT_LONG ||
 		       (options.format == FORMAT_COLUMNS && options.width);
-	
-if (aligned && options.quoting == QUOTING_AS_NEEDED && !layout->quoted)
+
+	if (aligned && options.quoting == QUOTING_AS_NEEDED && !layout->quoted)
 		layout->quoted = name_gets_quotes(name);
 }
 
 void layout_widen(struct layout *layout, const struct entry *entry)
 {
-char field[FIELD_MAX];
+	char field[FIELD_MAX];
 
-layout_note_name(layout, entry->name);
+	layout_note_name(layout, entry->name);
 	if (options.inode && entry->known)
 		widen(&layout->inode, strlen(inode_of(entry, field)));
 	if (options.format == FORMAT_LONG && entry->known)

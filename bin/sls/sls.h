@@ -192,7 +192,8 @@ void render_json(struct text *text, const struct entry *entry);
 
 /* Read LS_COLORS. False if there is to be no colour after all. */
 bool color_init(void);
-/* Whether colours depend on what links lead to, and on file capabilities. */
+/* Whether colours depend on more than this type, on what links lead to, and on capabilities. */
+bool color_needs_info(uint32_t type);
 bool color_needs_targets(void);
 bool color_needs_capabilities(void);
 

@@ -89,17 +89,18 @@ def check_cat():
                 b"".join(some(pieces, 9)))
 
 
-def new_name():
+def new_name(directory):
     words = [b"a", b"B", b"lib", b"1", b"02", b"10", b"0", b".", b"-", b"_", b"~", b".tar", b".gz",
              b".TAR", b".c", b"long-part-of-a-name"]
     odd = [bytes([c]) for c in b" '\"$#@:*{}=\\\n\t\x1b\xff"] + [c.encode() for c in "é漢\x9b"]
     name = b"".join(some(words * 4 + odd, 4) or [b"x"])
     # GNU ls 9.1 misquotes a name that has an apostrophe and ends in an unprintable byte.
-    return name + b"x" if b"'" in name or name in (b".", b"..", b"-") else name
+    return name + b"x" if b"'" in directory + name or name in (b".", b"..", b"-") else name
 
 
 def make_tree(directory, depth, paths):
-    names = sorted({new_name() for _ in range(rng.choice([0, 3, 9, 25]) if depth else 30)})
+    count = rng.choice([0, 3, 9, 25]) if depth else 30
+    names = sorted({new_name(directory) for _ in range(count)})
     for name in names:
         path = os.path.join(directory, name)
         kind = rng.choice("fffffdllhps" if depth < 2 else "fl")
