@@ -107,7 +107,8 @@ struct entry *entry_new(struct sets_member *member, const char *name, const char
 
 	size_t size = strlen(name) + 1;
 	struct entry *entry = must(malloc(sizeof(*entry) + size));
-	*entry = (struct entry){.info.mode = type, .known = info};
+	bool dots = !strcmp(name, ".") || !strcmp(name, "..");
+	*entry = (struct entry){.info.mode = dots ? S_IFDIR : type, .known = info};
 	memcpy(entry->name, name, size);
 	if (options.sort == SORT_RANK)
 		entry->rank = sets_tool_rank(member);

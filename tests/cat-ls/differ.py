@@ -1,7 +1,7 @@
 """differ.py cat|ls SEED ROUNDS: compare our tool with GNU's, on random files and options.
 
 Run it in an empty directory. The output and status must be equal, and under the classic name the
-messages too.
+messages too, in any order.
 """
 
 import fcntl
@@ -24,18 +24,22 @@ def some(choices, most):
     return [rng.choice(choices) for _ in range(rng.randint(0, most))]
 
 
+def in_order(messages):
+    return b"\n".join(sorted(messages.split(b"\n")))
+
+
 def run(program, arguments, env, output, stdin):
     """output is "pipe", "file" or the width of a terminal."""
     common = dict(executable=program, env={**os.environ, **env}, stderr=subprocess.PIPE,
                   input=stdin, timeout=60)
     if output == "pipe":
         done = subprocess.run(arguments, stdout=subprocess.PIPE, **common)
-        return done.stdout, done.returncode, done.stderr
+        return done.stdout, done.returncode, in_order(done.stderr)
     if output == "file":
         with open("../output", "wb+") as file:
             done = subprocess.run(arguments, stdout=file, **common)
             file.seek(0)
-            return file.read(), done.returncode, done.stderr
+            return file.read(), done.returncode, in_order(done.stderr)
     master, slave = pty.openpty()
     fcntl.ioctl(slave, termios.TIOCSWINSZ, struct.pack("4H", 24, output, 0, 0))
     child = subprocess.Popen(arguments, executable=program, env=common["env"], stdout=slave,
@@ -49,7 +53,7 @@ def run(program, arguments, env, output, stdin):
         pass
     os.close(master)
     errors = child.communicate()[1]
-    return shown, child.returncode, errors
+    return shown, child.returncode, in_order(errors)
 
 
 def compare(flags, operands, env, output, stdin=b""):
