@@ -31,12 +31,14 @@ static void clear(void)
 
 static void show(void)
 {
+	int64_t found = sets_tool.found;
 	char bytes[SETS_SIZE_TEXT];
 
 	if (tcgetpgrp(STDERR_FILENO) != getpgrp())
 		return;
 	fprintf(stderr, CLEAR_LINE "%s: %" PRId64 " of %" PRId64 " files, %s\r", sets_tool.name,
-		sets_count(watched, SETS_COUNT_YIELDED), sets_count(watched, SETS_COUNT_FOUND),
+		found ? sets_tool.done : sets_count(watched, SETS_COUNT_YIELDED),
+		found ? found : sets_count(watched, SETS_COUNT_FOUND),
 		sets_size_text(sets_count(watched, SETS_COUNT_BYTES), bytes));
 	shown = true;
 }

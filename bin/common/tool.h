@@ -25,6 +25,8 @@ struct sets_tool {
 	int64_t deadline; /* of --max-time, by sets_now(), from the first sets_tool_open(); or 0 */
 	/* The tool opens its operands again and again: no progress, and --stats only adds up. */
 	bool polling;
+	/* For the progress line, if the tool finds and counts files itself. */
+	_Atomic int64_t found, done;
 	/* If set, called before each message, to flush the tool's output. */
 	void (*flush)(void);
 };

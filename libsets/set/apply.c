@@ -41,7 +41,8 @@ static bool start(pthread_t *thread, struct worker *worker)
 
 static void call(struct apply *apply, struct sets_member *member)
 {
-	bool alone = sets_direct_seeks(member);
+	/* In a fixed order, a function may be waiting for an earlier member's to end. */
+	bool alone = apply->set->options.order == SETS_ORDER_ANY && sets_direct_seeks(member);
 
 	if (alone)
 		pthread_mutex_lock(&apply->set->one_disk);

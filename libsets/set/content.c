@@ -168,7 +168,7 @@ static int open_file(struct sets_member *member, struct sets_call *call)
 	return 0;
 }
 
-int sets_content_open(struct sets_member *member, struct sets_call *call, enum sets_opening how)
+int sets_member_open(struct sets_member *member, struct sets_call *call, enum sets_opening how)
 {
 	if (sets_call_check(call))
 		return sets_member_fail(member, call);
@@ -177,15 +177,14 @@ int sets_content_open(struct sets_member *member, struct sets_call *call, enum s
 	if (how == SETS_OPEN_AHEAD && member->route == SETS_ROUTE_DIRECT &&
 	    !S_ISREG(sets_type(member, true)))
 		return member->error ? -1 : 0;
-	if (member->route != SETS_ROUTE_DIRECT)
-		return open_file(member, call);
-
-	int result = open_local(member, how);
+	int result = member->route == SETS_ROUTE_DIRECT ? open_local(member, how) : 0;
 	if (!result && !member->content)
-		return open_file(member, call);
+		result = open_file(member, call);
 	if (result || (member->cold && how == SETS_OPEN_IF_CACHED)) {
 		sets_content_close(member->content);
 		member->content = NULL;
+	} else {
+		sets_member_refresh(member);
 	}
 	return result;
 }
@@ -195,7 +194,7 @@ static struct sets_content *content_of(struct sets_member *member)
 	if (!member->content && !member->error) {
 		struct sets_call call = member->set->call;
 
-		sets_content_open(member, &call, SETS_OPEN_NOW);
+		sets_member_open(member, &call, SETS_OPEN_NOW);
 	}
 	return member->content;
 }

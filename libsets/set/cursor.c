@@ -363,7 +363,7 @@ static void prepare(struct sets_cursor *cursor, struct sets_member *member, enum
 		call_of(cursor, how == SETS_OPEN_AHEAD ? SETS_PREFETCH : SETS_DEMAND);
 
 	if (cursor->goal == SETS_GOAL_CONTENT)
-		sets_content_open(member, &call, how);
+		sets_member_open(member, &call, how);
 	else
 		sets_member_stat(member, &call, false);
 }

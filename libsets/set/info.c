@@ -142,6 +142,20 @@ const struct sets_info *sets_member_stat(struct sets_member *member, struct sets
 	return member->info[follow];
 }
 
+void sets_member_refresh(struct sets_member *member)
+{
+	bool follow = !member->type || S_ISLNK(member->type);
+	const struct sets_file *file = sets_content_file(member);
+	struct stat st;
+
+	if (!member->info[follow])
+		return;
+	if (file && is_complete(&file->stat))
+		remember(member, follow, info_of_store(&file->stat));
+	else if (!file && !fstat(sets_content_fd(member), &st))
+		remember(member, follow, info_of_system(&st));
+}
+
 const struct sets_info *sets_info(struct sets_member *member, bool follow)
 {
 	return sets_member_stat(member, NULL, follow);

@@ -343,6 +343,8 @@ int sets_job_start(struct sets_set *set, struct sets_source *source,
 		root->job = SETS_JOB_FEED;
 		sets_batch_add(batch, root);
 	} else if (refusal) {
+		if (!*root->text)
+			root->shown = strdup("");
 		sets_member_fail(root, refusal);
 		yield_failure(&run, root);
 	} else if (!source->text) {

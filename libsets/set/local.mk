@@ -28,3 +28,10 @@ CLEANFILES += sets.pc
 sets.pc:
 	@rm -f $@ && sed -e 's|@libdir[@]|$(libdir)|' -e 's|@includedir[@]|$(includedir)|' \
 		-e 's|@VERSION[@]|$(VERSION)|' $(srcdir)/libsets/set/sets.pc.in >$@
+
+UNIT_TESTS += tests/unit/sets
+tests_unit_sets_SOURCES = tests/unit/sets.c $(STORE_RIG)
+tests_unit_sets_LDADD = $(UNIT_LDADD)
+check_PROGRAMS += tests/set/few_threads
+tests_set_few_threads_LDADD = libcore.la
+tests_set_few_threads_LDFLAGS = $(AM_LDFLAGS) -Wl,--wrap=sets_task_start

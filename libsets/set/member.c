@@ -134,6 +134,8 @@ struct sets_member *sets_member_copy(struct sets_set *set, const struct sets_mem
 
 	if (!copy)
 		return NULL;
+	if (member->shown && !copy->shown)
+		copy->shown = strdup(member->shown);
 	copy->rank = member->rank;
 	copy->type = member->type;
 	copy->info[0] = copy_info(member->info[0]);
@@ -227,12 +229,7 @@ int sets_member_ask(struct sets_member *member, struct sets_call *call, sets_ask
 
 const char *sets_name(const struct sets_member *member)
 {
-	if (member->shown)
-		return member->shown;
-	/* An empty specification names nothing; any other empty name is the current directory. */
-	return *member->text || (member->source && member->source->text && !*member->source->text)
-		       ? member->text
-		       : ".";
+	return member->shown ? member->shown : *member->text ? member->text : ".";
 }
 
 const char *sets_base_name(struct sets_member *member)

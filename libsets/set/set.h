@@ -168,6 +168,8 @@ int sets_member_miss(struct sets_member *member, int error);
 /* As sets_info(), for the given call. */
 const struct sets_info *sets_member_stat(struct sets_member *member, struct sets_call *call,
 					 bool follow);
+/* Make what is known of a member that has just been opened describe that version. */
+void sets_member_refresh(struct sets_member *member);
 /* As sets_list(). `walking` checks for loops. */
 int sets_member_list(struct sets_member *directory, struct sets_call *call, bool walking,
 		     sets_member_fn *each, void *arg);
@@ -217,7 +219,7 @@ enum sets_opening {
 	SETS_OPEN_AHEAD	     /* fetch its start, but leave alone what may block for ever */
 };
 
-int sets_content_open(struct sets_member *member, struct sets_call *call, enum sets_opening how);
+int sets_member_open(struct sets_member *member, struct sets_call *call, enum sets_opening how);
 /* The open member's descriptor if it is local, or -1; and its file if it is not, or NULL. */
 int sets_content_fd(const struct sets_member *member);
 const struct sets_file *sets_content_file(const struct sets_member *member);
