@@ -103,6 +103,9 @@ static int prepare(struct sets_call *call)
 	raise_limit(RLIMIT_CPU);
 	/* Its threads mostly wait; an arena for each would only hold memory. */
 	mallopt(M_ARENA_MAX, 4);
+	/* Transfers' buffers come and go too fast to be mapped each time. */
+	mallopt(M_MMAP_THRESHOLD, 2 << 20);
+	mallopt(M_TRIM_THRESHOLD, 8 << 20);
 
 	/* It outlives its starter's directory, so a relative SETS_HOME is fixed first. */
 	if (sets_call_getenv(call, "SETS_HOME") &&

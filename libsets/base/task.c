@@ -6,11 +6,21 @@
 #include <sched.h>
 #include <signal.h>
 #include <stdlib.h>
+#include <sys/prctl.h>
 #include <sys/queue.h>
 #include <time.h>
 
 #define STACK_SIZE (1 << 20)
 #define IDLE_SECONDS 2
+
+/*
+ * Since Linux 6.16 a process's futex table is sized by its processors, so that with hundreds of
+ * waiting threads every wake-up walks a long chain. Older kernels refuse this, and do not need it.
+ */
+#define CROWD 32
+#define FUTEX_HASH 78
+#define FUTEX_HASH_SET_SLOTS 1
+#define FUTEX_SLOTS 2048
 
 struct worker {
 	LIST_ENTRY(worker) link;
@@ -82,6 +92,7 @@ static void prepare_for_fork(void)
 int sets_task_start(void (*run)(void *), void *arg)
 {
 	static pthread_once_t once = PTHREAD_ONCE_INIT;
+	static atomic_uint started;
 	pthread_t thread;
 
 	pthread_once(&once, prepare_for_fork);
@@ -97,6 +108,8 @@ int sets_task_start(void (*run)(void *), void *arg)
 	if (worker)
 		return 0;
 
+	if (atomic_fetch_add(&started, 1) == CROWD)
+		prctl(FUTEX_HASH, FUTEX_HASH_SET_SLOTS, FUTEX_SLOTS, 0, 0);
 	worker = malloc(sizeof(*worker));
 	if (!worker)
 		return ENOMEM;

@@ -175,6 +175,8 @@ static int64_t learn(struct sets_host *host, const struct sets_call *call, struc
 		/* Streams cost a server little, and it says itself how many it takes. */
 		if (call->multiplexed && !host->window.cut_at)
 			host->window.limit = STREAMS_MAX;
+		else if (host->window.limit < 64 && !host->window.cut_at)
+			host->window.limit = 64;
 		host->multiplexed = call->multiplexed;
 		host->served_at = now;
 		host->silences = 0;

@@ -4,6 +4,7 @@
 #include "store/net/engine.h"
 
 #include "base/task.h"
+#include "store/net/spare.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -12,10 +13,12 @@
 #define CONNECTIONS_KEPT 512L
 #define SHARED_CONNECTIONS 4
 #define STREAMS_MAX 128L
+#define QUIET (5 * SETS_SECOND)
 
 struct sets_engine {
 	long host_connections; /* or 0 for no cap */
 	CURLM *multi;
+	bool woken;
 	TAILQ_HEAD(, sets_transfer) queue;
 };
 
@@ -101,7 +104,10 @@ static size_t take_header(char *line, size_t size, size_t count, void *arg)
 	if (length <= 2)
 		curl_easy_getinfo(transfer->handle, CURLINFO_RESPONSE_CODE, &status);
 	/* A server may be counting connections, so one that it turned away is not kept. */
-	if (status == 429 || status == 503 || transfer->headers.failed ||
+	bool turned_away = status == 429 || status == 503;
+	if (turned_away)
+		sets_spares_expire(true);
+	if (turned_away || transfer->headers.failed ||
 	    transfer->headers.length > SETS_TRANSFER_PIECE)
 		length = 0;
 	pthread_mutex_unlock(&transfer->lock);
@@ -152,19 +158,38 @@ static void set_connecting(struct sets_transfer *transfer, int socket)
 	pthread_mutex_unlock(&transfer->lock);
 }
 
-static int note_socket(void *transfer, curl_socket_t socket, curlsocktype purpose)
+static curl_socket_t open_socket(void *arg, curlsocktype purpose, struct curl_sockaddr *address)
 {
+	struct sets_transfer *transfer = arg;
+	int fd = sets_spares_take(address);
+
 	(void)purpose;
-	set_connecting(transfer, socket);
-	return CURL_SOCKOPT_OK;
+	transfer->took_spare = fd >= 0;
+	if (fd < 0)
+		fd = socket(address->family, address->socktype | SOCK_CLOEXEC, address->protocol);
+	set_connecting(transfer, transfer->took_spare ? -1 : fd);
+	return fd;
 }
 
-static int note_connected(void *transfer, char *address, char *own_address, int port, int own_port)
+static int note_socket(void *transfer, curl_socket_t socket, curlsocktype purpose)
 {
+	(void)socket;
+	(void)purpose;
+	return ((struct sets_transfer *)transfer)->took_spare ? CURL_SOCKOPT_ALREADY_CONNECTED
+							      : CURL_SOCKOPT_OK;
+}
+
+static int note_connected(void *arg, char *address, char *own_address, int port, int own_port)
+{
+	struct sets_transfer *transfer = arg;
+
 	(void)address;
 	(void)own_address;
 	(void)port;
 	(void)own_port;
+	if (transfer->connecting >= 0)
+		sets_spares_open(transfer->connecting, transfer->spares);
+	transfer->spares = 0;
 	set_connecting(transfer, -1);
 	return CURL_PREREQFUNC_OK;
 }
@@ -183,6 +208,8 @@ void sets_engine_adopt(struct sets_transfer *transfer)
 	curl_easy_setopt(handle, CURLOPT_READDATA, transfer);
 	curl_easy_setopt(handle, CURLOPT_SEEKFUNCTION, rewind_body);
 	curl_easy_setopt(handle, CURLOPT_SEEKDATA, transfer);
+	curl_easy_setopt(handle, CURLOPT_OPENSOCKETFUNCTION, open_socket);
+	curl_easy_setopt(handle, CURLOPT_OPENSOCKETDATA, transfer);
 	curl_easy_setopt(handle, CURLOPT_SOCKOPTFUNCTION, note_socket);
 	curl_easy_setopt(handle, CURLOPT_SOCKOPTDATA, transfer);
 	curl_easy_setopt(handle, CURLOPT_PREREQFUNCTION, note_connected);
@@ -228,6 +255,7 @@ static void attend_queue(struct sets_engine *engine)
 		attend(transfer, abandoned);
 		pthread_mutex_lock(&lock);
 	}
+	engine->woken = false;
 	pthread_mutex_unlock(&lock);
 }
 
@@ -235,7 +263,8 @@ static void *drive(void *arg)
 {
 	struct sets_engine *engine = arg;
 
-	for (int count;; curl_multi_poll(engine->multi, NULL, 0, 60000, NULL)) {
+	for (int count;; curl_multi_poll(engine->multi, NULL, 0,
+					 sets_spares_expire(false) ? 500 : 60000, NULL)) {
 		attend_queue(engine);
 		curl_multi_perform(engine->multi, &count);
 		for (const CURLMsg *message;
@@ -257,14 +286,16 @@ void sets_engine_attend(struct sets_transfer *transfer)
 	struct sets_engine *engine = transfer->engine;
 
 	pthread_mutex_lock(&lock);
-	bool first = TAILQ_EMPTY(&engine->queue);
+	/* Freeing one that is over can wait until the thread wakes for something else. */
+	bool wake = !engine->woken && !(transfer->abandoned && transfer->over);
+	engine->woken |= wake;
 	transfer->freeing = transfer->abandoned;
 	transfer->server->sharers -= transfer->freeing && engine == &sharing;
 	if (!transfer->queued)
 		TAILQ_INSERT_TAIL(&engine->queue, transfer, link);
 	transfer->queued = true;
 	pthread_mutex_unlock(&lock);
-	if (first)
+	if (wake)
 		curl_multi_wakeup(engine->multi);
 }
 
@@ -303,6 +334,11 @@ int sets_engine_start(struct sets_transfer *transfer, struct sets_call *call)
 	pthread_mutex_unlock(&lock);
 	if (error)
 		return sets_fail_errno(call, error);
+	/* Only the first of a crowd opens them. */
+	int64_t now = sets_now();
+	if (transfer->spares && (shares || now - server->heard < QUIET ||
+				 now - atomic_exchange(&server->crowded, now) < QUIET))
+		transfer->spares = 0;
 	curl_easy_setopt(transfer->handle, CURLOPT_PIPEWAIT, (long)shares);
 	transfer->engine = engine;
 	sets_engine_attend(transfer);

@@ -10,6 +10,7 @@
 struct sets_server {
 	_Atomic int64_t heard;	  /* when it last sent anything */
 	_Atomic int64_t quickest; /* its shortest time to answer, or 0 */
+	_Atomic int64_t crowded;  /* when spares were last asked for */
 	atomic_bool multiplexes;
 	unsigned sharers; /* under the engines' lock */
 	char name[];
@@ -22,12 +23,13 @@ struct sets_transfer {
 	struct sets_upload upload;
 	struct sets_buf reading;
 	struct sets_engine *engine; /* once it has started */
-	bool unfit;
+	bool unfit, over;
 
 	/* The engine's, once it has started. */
 	CURL *handle;
 	struct curl_slist *request_headers;
-	bool added;
+	bool added, took_spare;
+	unsigned spares; /* to open, if it has to connect */
 	char error_text[CURL_ERROR_SIZE];
 
 	/* Under the engine's lock. */

@@ -15,6 +15,7 @@
 
 /* One stream of a busy connection may wait this many timeouts for its turn. */
 #define STREAM_PATIENCE 8
+#define SPARES 63
 
 static const char *const variables[] = {
 	"http_proxy",	"https_proxy",	  "HTTPS_PROXY", "ftp_proxy", "FTP_PROXY",
@@ -322,6 +323,8 @@ int sets_transfer_start(struct sets_transfer *transfer, struct sets_call *call)
 	curl_easy_setopt(transfer->handle, CURLOPT_HTTPHEADER, transfer->request_headers);
 	pthread_mutex_lock(&transfer->lock);
 	transfer->began = transfer->active = sets_now();
+	if (call->urgency == SETS_LISTING && !strncmp(transfer->url, "http:", 5))
+		transfer->spares = call->width && call->width <= SPARES ? call->width - 1 : SPARES;
 	int result = sets_engine_start(transfer, call);
 	while (!transfer->answered && !result)
 		result = await_change(transfer, call);
@@ -400,6 +403,7 @@ void sets_transfer_free(struct sets_transfer *transfer)
 	}
 	pthread_mutex_lock(&transfer->lock);
 	transfer->abandoned = true;
+	transfer->over = transfer->done;
 	pthread_mutex_unlock(&transfer->lock);
 	sets_engine_attend(transfer);
 }
