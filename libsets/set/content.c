@@ -41,6 +41,11 @@ struct rest {
 	int64_t offset;
 };
 
+struct open_args {
+	unsigned flags;
+	struct sets_file *file;
+};
+
 struct leaves {
 	struct sets_member *member;
 	sets_member_fn *function;
@@ -148,23 +153,25 @@ static int open_local(struct sets_member *member, enum sets_opening how)
 }
 
 static int ask_open(struct sets_store *store, struct sets_call *call, const char *address,
-		    void *file)
+		    void *arg)
 {
-	return sets_store_open(store, call, address, SETS_OPEN_SEQUENTIAL, file);
+	struct open_args *args = arg;
+
+	return sets_store_open(store, call, address, args->flags, &args->file);
 }
 
-static int open_file(struct sets_member *member, struct sets_call *call)
+static int open_file(struct sets_member *member, struct sets_call *call, enum sets_opening how)
 {
-	struct sets_file *file = NULL;
+	struct open_args args = {.flags = how == SETS_OPEN_IN_PART ? 0 : SETS_OPEN_SEQUENTIAL};
 
-	if (!sets_member_ask(member, call, ask_open, &file) && !(member->content = new_content(0)))
+	if (!sets_member_ask(member, call, ask_open, &args) && !(member->content = new_content(0)))
 		sets_member_fail_errno(member, ENOMEM);
 	if (!member->content) {
-		sets_file_close(file);
+		sets_file_close(args.file);
 		return -1;
 	}
-	member->content->file = file;
-	member->cached = file->stat.cached;
+	member->content->file = args.file;
+	member->cached = args.file->stat.cached;
 	return 0;
 }
 
@@ -179,7 +186,7 @@ int sets_member_open(struct sets_member *member, struct sets_call *call, enum se
 		return member->error ? -1 : 0;
 	int result = member->route == SETS_ROUTE_DIRECT ? open_local(member, how) : 0;
 	if (!result && !member->content)
-		result = open_file(member, call);
+		result = open_file(member, call, how);
 	if (result || (member->cold && how == SETS_OPEN_IF_CACHED)) {
 		sets_content_close(member->content);
 		member->content = NULL;
@@ -189,12 +196,12 @@ int sets_member_open(struct sets_member *member, struct sets_call *call, enum se
 	return result;
 }
 
-static struct sets_content *content_of(struct sets_member *member)
+static struct sets_content *content_of(struct sets_member *member, enum sets_opening how)
 {
 	if (!member->content && !member->error) {
 		struct sets_call call = member->set->call;
 
-		sets_member_open(member, &call, SETS_OPEN_NOW);
+		sets_member_open(member, &call, how);
 	}
 	return member->content;
 }
@@ -268,7 +275,7 @@ static ssize_t read_at(struct sets_member *member, void *bytes, size_t length, i
 
 ssize_t sets_read(struct sets_member *member, void *bytes, size_t length)
 {
-	struct sets_content *content = content_of(member);
+	struct sets_content *content = content_of(member, SETS_OPEN_NOW);
 	ssize_t got = content ? read_at(member, bytes, length, content->offset) : -1;
 
 	if (got > 0)
@@ -278,7 +285,7 @@ ssize_t sets_read(struct sets_member *member, void *bytes, size_t length)
 
 ssize_t sets_pread(struct sets_member *member, void *bytes, size_t length, int64_t offset)
 {
-	const struct sets_content *content = content_of(member);
+	const struct sets_content *content = content_of(member, SETS_OPEN_IN_PART);
 	size_t done = 0;
 
 	if (!content)
@@ -300,7 +307,7 @@ ssize_t sets_pread(struct sets_member *member, void *bytes, size_t length, int64
 
 int sets_fd(struct sets_member *member)
 {
-	struct sets_content *content = content_of(member);
+	struct sets_content *content = content_of(member, SETS_OPEN_NOW);
 
 	if (!content)
 		return -1;
@@ -408,7 +415,7 @@ static int unpack(struct leaves *leaves)
 
 int sets_leaves(struct sets_member *member, sets_member_fn *function, void *arg)
 {
-	const struct sets_content *content = content_of(member);
+	const struct sets_content *content = content_of(member, SETS_OPEN_NOW);
 
 	if (!content)
 		return -1;

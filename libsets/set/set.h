@@ -215,6 +215,7 @@ void sets_job_run(struct sets_cursor *cursor, struct sets_member *job, struct se
 
 enum sets_opening {
 	SETS_OPEN_NOW,	     /* for a reader that is waiting */
+	SETS_OPEN_IN_PART,   /* for one that wants only some of it */
 	SETS_OPEN_IF_CACHED, /* or else leave it closed, and set `cold` */
 	SETS_OPEN_AHEAD	     /* fetch its start, but leave alone what may block for ever */
 };
