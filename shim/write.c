@@ -229,26 +229,56 @@ static int copy_sync(const struct sets_held *held)
 	return sets_write_ask(held, SETS_OP_WRITE_COMMIT, 0, 0);
 }
 
+/*
+ * The anchor is no writer, but it keeps the copy where a new daemon can find it, should the old one
+ * have gone.
+ */
+static bool copy_closing(struct sets_held *held)
+{
+	char path[32] = "/proc/self/fd/", *end = path + strlen(path);
+	int error = errno;
+
+	if ((status_of(held) & O_ACCMODE) == O_RDONLY)
+		return false;
+	for (int rest = held->fd; rest > 9; rest /= 10)
+		end++;
+	for (int rest = held->fd; *end != '/'; rest /= 10)
+		*end-- = (char)('0' + rest % 10);
+	held->anchor = REAL(openat)(AT_FDCWD, path, O_PATH | O_CLOEXEC);
+	errno = error;
+	return true;
+}
+
+/* EIO may mean that the daemon died just now, and asking twice does no harm. */
+static int report_closed(const struct sets_held *held, char *cause)
+{
+	struct asking asking;
+
+	prepare(&asking, held, SETS_OP_WRITE_CLOSED, 0, 0)->cause = cause;
+	int result = sets_exchange(&asking.exchange);
+	if (result && errno == EIO)
+		result = sets_exchange(&asking.exchange);
+	if (held->anchor >= 0)
+		sets_wire_close(held->anchor);
+	return result;
+}
+
 static int copy_closed(const struct sets_held *held)
 {
-	return sets_write_ask(held, SETS_OP_WRITE_CLOSED, 0, 0);
+	return report_closed(held, NULL);
 }
 
 static bool close_at_exit(int fd)
 {
 	char cause[SETS_SHIM_CAUSE];
 	struct sets_held held;
-	struct asking asking;
 
-	if (!sets_holds(fd, WRITTEN_KINDS, &held) || (status_of(&held) & O_ACCMODE) == O_RDONLY)
+	if (!sets_holds(fd, WRITTEN_KINDS, &held) || !copy_closing(&held))
 		return true;
 	/* Other threads are still running, so the number must not be given to another file. */
-	int inert = REAL(openat)(AT_FDCWD, "/", O_PATH | O_CLOEXEC);
-	if (inert < 0 || REAL(dup3)(inert, fd, O_CLOEXEC) < 0)
+	if (held.anchor < 0 || REAL(dup3)(held.anchor, fd, O_CLOEXEC) < 0)
 		sets_wire_close(fd);
-	sets_wire_close(inert);
-	prepare(&asking, &held, SETS_OP_WRITE_CLOSED, 0, 0)->cause = cause;
-	if (!sets_exchange(&asking.exchange))
+	if (!report_closed(&held, cause))
 		return true;
 	sets_say(cause, NULL);
 	return false;
@@ -277,8 +307,8 @@ static int copy_exit(int status)
 #define OPERATIONS                                                                                 \
 	{                                                                                          \
 		.read = copy_read, .write = copy_write, .seek = copy_seek, .map = copy_map,        \
-		.sync = copy_sync, .closed = copy_closed, .abandon = copy_abandon,                 \
-		.exit = copy_exit                                                                  \
+		.sync = copy_sync, .closing = copy_closing, .closed = copy_closed,                 \
+		.abandon = copy_abandon, .exit = copy_exit                                         \
 	}
 
 /* A copy can turn from one kind into the other while a process holds it. */

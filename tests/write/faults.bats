@@ -50,6 +50,15 @@ load place
 	stored big | cmp - <(printf 'X\nY\n'; seq 3 900000)
 }
 
+@test "a file that is closed just after the daemon died is stored" {
+	until_pause 'exec 3>f 4>g; echo closed >&3; echo left open >&4; pause; exec 3>&-; pause'
+	kill_daemon
+	resume
+	kill_daemon
+	resume
+	same "$(cat status output) $(stored f), $(stored g)" '0 closed, left open'
+}
+
 @test "sets stop stores the files that are open, and their writers go on" {
 	until_pause 'exec 3>>f; echo one >&3; pause; echo two >&3'
 	sets stop

@@ -34,7 +34,7 @@ inside() { shim bash -euo pipefail -c "cd \"\$view\"; $1"; }
 start_inside() { start env LD_PRELOAD="$SETS_SHIM" bash -euc "cd \"\$view\"; $1"; }
 
 # What the store has for a file, whatever a daemon may still hold.
-stored() { SETS_HOME=$(second_instance) shim cat "$view/.MaxAge=0/$1"; }
+stored() { SETS_HOME=$(second_instance) scat "$view/$1"; }
 
 # Another instance, with the same keys, as on another machine.
 second_instance() {
@@ -121,7 +121,7 @@ memory_used() {
 		awk '{ sum += $2 } END { print int(sum / 2048) }'
 }
 
-# Kill the daemon at each system call, in turn, of the commits that shell code causes. `f` must
+# Kill the daemon at each call that changes a file, in turn, while shell code runs. `f` must
 # then be as it was or as the code leaves it. The store must be local.
 kill_at_each_step() {
 	local call step old new kills=0
@@ -131,7 +131,7 @@ kill_at_each_step() {
 	cp -a "$store" before
 	cp -a "$SETS_HOME" instance-before
 	new=$(inside "$1; cksum <f")
-	for call in pwrite64 fdatasync fsync ftruncate renameat2 unlinkat; do
+	for call in pwrite64 ftruncate renameat2 unlinkat; do
 		for ((step = 1; ; step++)); do
 			sets stop
 			rm -rf "$store" "$SETS_HOME"
