@@ -39,7 +39,7 @@ LDADD = libserver.la liblayers.la libcore.la
 # The sets command, to which folders add their subcommands.
 bin_PROGRAMS += sets
 sets_SOURCES =
-sets_LDADD = liblayers.la libcore.la
+sets_LDADD = libtools.la liblayers.la libcore.la
 
 include libsets/base/local.mk
 include libsets/name/local.mk

@@ -2,6 +2,7 @@
 #include "config.h"
 
 #include "common/follow.h"
+#include "common/parts.h"
 #include "common/quote.h"
 #include "scat/show.h"
 
@@ -40,7 +41,7 @@ static const struct option long_options[] = {
 	{0},
 };
 
-static bool decompress, follow, verbatim;
+static bool decompress, follow, may_bypass;
 static struct stat output;
 static int status;
 
@@ -103,7 +104,8 @@ static void parse_options(int argc, char **argv)
 	}
 	if (follow && decompress)
 		sets_tool_die("--follow cannot be used with --decompress");
-	verbatim = show_start(&wanted);
+	/* --stats counts only what is read through the set. */
+	may_bypass = show_start(&wanted) && !sets_given.stats;
 }
 
 static void complain(const struct sets_member *member, const char *cause)
@@ -192,8 +194,8 @@ static void copy_member(struct sets_member *member)
 	} else if (decompress) {
 		if (sets_leaves(member, copy_leaf, NULL) < 0)
 			complain(member, sets_cause(member));
-	} else if (fd < 0 || !verbatim || !copy_in_kernel(fd)) {
-		copy(member, verbatim ? fd : -1);
+	} else if (fd < 0 || !may_bypass || !copy_in_kernel(fd)) {
+		copy(member, may_bypass ? fd : -1);
 	}
 }
 

@@ -24,6 +24,11 @@ load ../lib/servers
 	same "$output" 'scat: write error: No space left on device'
 }
 
+@test "--stats counts what goes to a file too" {
+	echo one >a
+	contains "$(scat --stats a a 2>&1 >out)" '2 members, 8 bytes'
+}
+
 @test "a file is not appended to itself" {
 	echo one >a
 	run -1 sh -c 'scat a >>a'
