@@ -8,10 +8,11 @@
 #include <errno.h>
 #include <string.h>
 
-#define FUNCTIONS(F)                                                                               \
-	F(BZ2_bzDecompressInit)                                                                    \
-	F(BZ2_bzDecompress)                                                                        \
-	F(BZ2_bzDecompressEnd) F(BZ2_bzCompressInit) F(BZ2_bzCompress) F(BZ2_bzCompressEnd)
+/* clang-format off */
+#define FUNCTIONS(F) \
+	F(BZ2_bzDecompressInit) F(BZ2_bzDecompress) F(BZ2_bzDecompressEnd) F(BZ2_bzCompressInit) \
+	F(BZ2_bzCompress) F(BZ2_bzCompressEnd)
+/* clang-format on */
 SETS_LIBRARY(lib, "libbz2.so.1", FUNCTIONS);
 
 struct bzip2 {

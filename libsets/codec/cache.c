@@ -183,7 +183,7 @@ void sets_cache_save(const struct sets_identity *identity, const char *kind, con
 	    rename(temporary, at.path))
 		unlink(temporary);
 	close(fd);
-	if ((untrimmed += (int64_t)length + DISK_BLOCK) > TRIM_EVERY) {
+	if (atomic_fetch_add(&untrimmed, (int64_t)length + DISK_BLOCK) >= TRIM_EVERY) {
 		untrimmed = 0;
 		trim(directory);
 	}

@@ -16,14 +16,13 @@
 #define LEGACY_PACKED LZ4_COMPRESSBOUND(LEGACY_BLOCK)
 #define ENCODE_STEP (64 << 10)
 
-#define FUNCTIONS(F)                                                                               \
-	F(LZ4F_createDecompressionContext)                                                         \
-	F(LZ4F_decompress)                                                                         \
-	F(LZ4F_freeDecompressionContext)                                                           \
-	F(LZ4F_createCompressionContext)                                                           \
-	F(LZ4F_compressBegin) F(LZ4F_compressBound) F(LZ4F_compressUpdate) F(LZ4F_compressEnd)     \
-		F(LZ4F_freeCompressionContext) F(LZ4F_isError) F(LZ4F_getErrorName)                \
-			F(LZ4_decompress_safe)
+/* clang-format off */
+#define FUNCTIONS(F) \
+	F(LZ4F_createDecompressionContext) F(LZ4F_decompress) F(LZ4F_freeDecompressionContext) \
+	F(LZ4F_createCompressionContext) F(LZ4F_compressBegin) F(LZ4F_compressBound) \
+	F(LZ4F_compressUpdate) F(LZ4F_compressEnd) F(LZ4F_freeCompressionContext) \
+	F(LZ4F_isError) F(LZ4F_getErrorName) F(LZ4_decompress_safe)
+/* clang-format on */
 SETS_LIBRARY(lib, "liblz4.so.1", FUNCTIONS);
 
 struct lz4 {

@@ -14,30 +14,23 @@
 
 #define ISO_EXTENT_MAX (INT64_C(0xffffffff) - 2048)
 
-#define FUNCTIONS(F)                                                                                              \
-	F(archive_read_new)                                                                                       \
-	F(archive_read_free)                                                                                      \
-	F(archive_read_open1)                                                                                     \
-	F(archive_error_string)                                                                                   \
-	F(archive_read_support_format_tar) F(archive_read_support_format_zip_streamable) F(                       \
-		archive_read_support_format_7zip) F(archive_read_support_format_cpio)                             \
-		F(archive_read_support_format_ar) F(archive_read_support_format_iso9660) F(                       \
-			archive_read_support_format_raw) F(archive_read_support_format_empty)                     \
-			F(archive_read_support_filter_compress) F(archive_read_set_callback_data) F(              \
-				archive_read_set_read_callback) F(archive_read_set_skip_callback)                 \
-				F(archive_read_set_seek_callback) F(archive_read_next_header) F(                  \
-					archive_read_data_block) F(archive_read_header_position)                  \
-					F(archive_filter_bytes) F(archive_filter_count) F(                        \
-						archive_entry_pathname) F(archive_entry_hardlink)                 \
-						F(archive_entry_symlink) F(archive_entry_mode) F(                 \
-							archive_entry_uid) F(archive_entry_gid)                   \
-							F(archive_entry_size) F(                                  \
-								archive_entry_size_is_set) F(archive_entry_mtime) \
-								F(archive_entry_mtime_nsec) F(                    \
-									archive_entry_mtime_is_set)               \
-									F(archive_entry_sparse_count) F(          \
-										archive_entry_nlink)              \
-										F(archive_entry_is_encrypted)
+/* clang-format off */
+#define FUNCTIONS(F) \
+	F(archive_read_new) F(archive_read_free) F(archive_read_open1) F(archive_error_string) \
+	F(archive_read_support_format_tar) F(archive_read_support_format_zip_streamable) \
+	F(archive_read_support_format_7zip) F(archive_read_support_format_cpio) \
+	F(archive_read_support_format_ar) F(archive_read_support_format_iso9660) \
+	F(archive_read_support_format_raw) F(archive_read_support_format_empty) \
+	F(archive_read_support_filter_compress) F(archive_read_set_callback_data) \
+	F(archive_read_set_read_callback) F(archive_read_set_skip_callback) \
+	F(archive_read_set_seek_callback) F(archive_read_next_header) F(archive_read_data_block) \
+	F(archive_read_header_position) F(archive_filter_bytes) F(archive_filter_count) \
+	F(archive_entry_pathname) F(archive_entry_hardlink) F(archive_entry_symlink) \
+	F(archive_entry_mode) F(archive_entry_uid) F(archive_entry_gid) F(archive_entry_size) \
+	F(archive_entry_size_is_set) F(archive_entry_mtime) F(archive_entry_mtime_nsec) \
+	F(archive_entry_mtime_is_set) F(archive_entry_sparse_count) F(archive_entry_nlink) \
+	F(archive_entry_is_encrypted)
+/* clang-format on */
 SETS_LIBRARY(lib, "libarchive.so.13", FUNCTIONS);
 
 struct sets_reader {

@@ -11,15 +11,13 @@
 
 #define MEMORY_MAX (UINT64_C(2) << 30) /* xz's largest dictionary is 1.5 GiB */
 
-#define FUNCTIONS(F)                                                                               \
-	F(lzma_stream_decoder)                                                                     \
-	F(lzma_easy_encoder)                                                                       \
-	F(lzma_code)                                                                               \
-	F(lzma_end)                                                                                \
-	F(lzma_block_header_decode) F(lzma_block_decoder) F(lzma_raw_decoder_memusage)             \
-		F(lzma_index_decoder) F(lzma_file_info_decoder) F(lzma_index_end)                  \
-			F(lzma_index_iter_init) F(lzma_index_iter_next)                            \
-				F(lzma_index_uncompressed_size)
+/* clang-format off */
+#define FUNCTIONS(F) \
+	F(lzma_stream_decoder) F(lzma_easy_encoder) F(lzma_code) F(lzma_end) \
+	F(lzma_block_header_decode) F(lzma_block_decoder) F(lzma_raw_decoder_memusage) \
+	F(lzma_index_decoder) F(lzma_file_info_decoder) F(lzma_index_end) \
+	F(lzma_index_iter_init) F(lzma_index_iter_next) F(lzma_index_uncompressed_size)
+/* clang-format on */
 SETS_LIBRARY(lib, "liblzma.so.5", FUNCTIONS);
 
 /* From a restart point, the rest of that stream is taken apart here; later streams by liblzma. */
