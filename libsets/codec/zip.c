@@ -96,8 +96,10 @@ int sets_zip_locate(struct sets_file *file, struct sets_call *call, int64_t size
 	/* Few zips have a comment, so a little of the end is nearly always enough. */
 	static const int64_t tails[] = {1024, END_SIZE + FIELD_MAX};
 	unsigned char *tail = malloc(END_SIZE + FIELD_MAX);
-	int found = tail ? 0 : sets_fail_errno(call, ENOMEM);
+	int found = 0;
 
+	if (!tail)
+		return sets_fail_errno(call, ENOMEM);
 	for (size_t i = 0; !found && i < SETS_COUNT(tails); i++) {
 		int64_t start = MAX(size - tails[i], 0);
 		ssize_t got = sets_file_read_all(file, call, tail, (size_t)(size - start), start);
@@ -259,8 +261,10 @@ int sets_zip_list(struct sets_file *file, struct sets_call *call,
 	unsigned char *window = malloc(WINDOW_SIZE);
 	int64_t offset = directory->start, end = offset + directory->length;
 	size_t at = 0, filled = 0;
-	int result = window ? 0 : sets_fail_errno(call, ENOMEM);
+	int result = 0;
 
+	if (!window)
+		return sets_fail_errno(call, ENOMEM);
 	sets_file_advise(file, call, offset, MIN(directory->length, ADVICE_MAX));
 	while (!result && offset < end) {
 		if (filled - at < (size_t)MIN(RECORD_MAX, end - offset)) {

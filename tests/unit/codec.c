@@ -17,15 +17,15 @@
 static const struct {
 	const struct sets_codec *codec;
 	const char *command;
-	bool checked; /* it has a checksum and a mark at its end */
+	bool checked; /* it has a checksum and a marked end, and is cheap to start many times */
 } tools[] = {
 	{&sets_codec_gzip, "gzip", true},
 	{&sets_codec_zstd, "zstd -q", true},
-	{&sets_codec_zstd, "zstd -q --long=30", true},
+	{&sets_codec_zstd, "zstd -q --long=28", false},
 	{&sets_codec_zstd, "pzstd -q -p1", false},
-	{&sets_codec_xz, "xz -1", true},
-	{&sets_codec_xz, "xz -1 --block-size=300", true},
-	{&sets_codec_bzip2, "bzip2", true},
+	{&sets_codec_xz, "xz -0", true},
+	{&sets_codec_xz, "xz -0 --block-size=300", true},
+	{&sets_codec_bzip2, "bzip2 -1", true},
 	{&sets_codec_lz4, "lz4 -q", true},
 	{&sets_codec_lz4, "lz4 -q -BD -B4 -BX", true},
 	{&sets_codec_lz4, "lz4 -q -l", false},
@@ -118,7 +118,7 @@ static void passes_what_the_tools_pass(void **state)
 		{&sets_codec_gzip, "gzip -c plain; head -c 1000 /dev/zero"},
 		{&sets_codec_gzip, "gzip -c plain; echo trailing text"},
 		{&sets_codec_bzip2, "bzip2 -c plain; echo trailing text"},
-		{&sets_codec_xz, "xz -1c plain; head -c 8 /dev/zero"},
+		{&sets_codec_xz, "xz -0c plain; head -c 8 /dev/zero"},
 		{&sets_codec_zstd,
 		 "s='P*M\\030\\2\\0\\0\\0hi'; printf $s; zstd -qc plain; printf $s"},
 		{&sets_codec_lz4,

@@ -6,6 +6,7 @@
 #include "codec/archive.h"
 #include "codec/decoded.h"
 #include "codec/slice.h"
+#include "name/suffix.h"
 
 #include <errno.h>
 #include <inttypes.h>
@@ -189,9 +190,9 @@ static int archive_open(struct sets_store *store, struct sets_call *call, const 
 	if (!node)
 		return -1;
 	if (!node->inode || !S_ISREG(node->inode->member.mode))
-		return sets_fail_errno(call, sets_node_is_directory(node)	 ? EISDIR
-					     : S_ISLNK(node->inode->member.mode) ? ELOOP
-										 : ENXIO);
+		return sets_fail_errno(call, !node->inode || sets_node_is_directory(node) ? EISDIR
+					     : S_ISLNK(node->inode->member.mode)	  ? ELOOP
+											  : ENXIO);
 	stat_inode(self, node->inode, &st);
 	return hand_out(self, call, sets_archive_read(self->archive, call, &node->inode->member),
 			&st, file);
@@ -297,21 +298,6 @@ static bool ends_with(struct sets_span name, const char *suffix)
 	return name.length > length && !strncasecmp(name.at + name.length - length, suffix, length);
 }
 
-static bool suggests(struct sets_span name)
-{
-	static const char *const suffixes[] = {".tar", ".zip",	".7z",	 ".cpio", ".a",	   ".ar",
-					       ".iso", ".deb",	".jar",	 ".war",  ".whl",  ".apk",
-					       ".tbz", ".epub", ".docx", ".xlsx", ".pptx", ".odt"};
-
-	for (size_t i = 0; i < SETS_COUNT(suffixes); i++)
-		if (ends_with(name, suffixes[i]))
-			return true;
-	for (const struct sets_codec *const *codec = sets_codecs; *codec; codec++)
-		if (ends_with(name, (*codec)->suffix) || ends_with(name, (*codec)->tar_suffix))
-			return true;
-	return false;
-}
-
 /* The outer file's name without its suffix. A web file's path may end in its query. */
 static int name_single(struct layer *self, struct sets_call *call)
 {
@@ -380,4 +366,4 @@ static struct sets_store *attach(struct sets_call *call, const struct sets_attac
 }
 
 const struct sets_layer sets_layer_archive = {
-	.cue = SETS_CUE_NONE, .suggests = suggests, .attach = attach};
+	.cue = SETS_CUE_NONE, .suggests = sets_name_suggests_archive, .attach = attach};
