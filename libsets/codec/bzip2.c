@@ -120,7 +120,6 @@ static void encoder_end(struct sets_coder *coder)
 const struct sets_codec sets_codec_bzip2 = {
 	.name = "bzip2",
 	.suffix = ".bz2",
-	.tar_suffix = ".tbz2",
 	.recognises = recognises,
 	.decoder = &(const struct sets_engine){.size = sizeof(struct bzip2),
 					       .start = decoder_start,

@@ -9,9 +9,8 @@
 #define SETS_CODEC_HEAD 64
 
 struct sets_codec {
-	const char *name;	/* "gzip" */
-	const char *suffix;	/* ".gz" */
-	const char *tar_suffix; /* ".tgz", short for ".tar.gz" */
+	const char *name;   /* "gzip" */
+	const char *suffix; /* ".gz" */
 	bool (*recognises)(const unsigned char *head, size_t length);
 	const struct sets_engine *decoder;
 	const struct sets_engine *encoder; /* NULL if the format is read-only */

@@ -181,7 +181,6 @@ const struct sets_codec sets_codec_deflate = {.name = "zip", .decoder = &decoder
 const struct sets_codec sets_codec_gzip = {
 	.name = "gzip",
 	.suffix = ".gz",
-	.tar_suffix = ".tgz",
 	.recognises = recognises,
 	.decoder = &decoder,
 	.encoder = &(const struct sets_engine){.size = sizeof(struct encoder),

@@ -209,7 +209,6 @@ static void end(struct sets_coder *coder)
 const struct sets_codec sets_codec_lz4 = {
 	.name = "lz4",
 	.suffix = ".lz4",
-	.tar_suffix = ".tlz4",
 	.recognises = recognises,
 	.decoder = &(const struct sets_engine){.size = sizeof(struct lz4),
 					       .start = decoder_start,

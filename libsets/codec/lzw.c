@@ -51,7 +51,6 @@ static void end(struct sets_coder *coder)
 const struct sets_codec sets_codec_lzw = {
 	.name = ".Z",
 	.suffix = ".Z",
-	.tar_suffix = ".taz",
 	.recognises = recognises,
 	.decoder =
 		&(const struct sets_engine){

@@ -221,7 +221,6 @@ static int encoder_start(struct sets_coder *coder, struct sets_call *call,
 const struct sets_codec sets_codec_xz = {
 	.name = "xz",
 	.suffix = ".xz",
-	.tar_suffix = ".txz",
 	.recognises = recognises,
 	.decoder = &(const struct sets_engine){.size = sizeof(struct xz),
 					       .start = decoder_start,

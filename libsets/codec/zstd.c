@@ -192,7 +192,6 @@ static void encoder_end(struct sets_coder *coder)
 const struct sets_codec sets_codec_zstd = {
 	.name = "zstd",
 	.suffix = ".zst",
-	.tar_suffix = ".tzst",
 	.recognises = recognises,
 	.decoder = &(const struct sets_engine){.size = sizeof(struct decoder),
 					       .start = decoder_start,
