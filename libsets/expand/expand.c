@@ -8,6 +8,7 @@
 #include "expand/visit.h"
 
 #include <errno.h>
+#include <locale.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -24,6 +25,7 @@ struct item {
 struct expansion {
 	struct sets_sink sink;
 	struct sets_expander expander;
+	locale_t locale; /* the asker's */
 	pthread_mutex_t lock;
 	size_t names;
 	struct sets_buf matches, visits, running; /* of items */
@@ -110,11 +112,33 @@ static int run(struct sets_call *call, size_t index, void *arg)
 	struct sets_expander expander = expansion->expander;
 
 	expander.call = call;
-	if (item->visit->depth > SETS_DEPTH_MAX
-		    ? sets_visit_too_deep(call)
-		    : sets_visit_run(&expander, item->name, item->visit))
-		return blame(call, item->name);
-	return 0;
+	locale_t own = uselocale(expansion->locale);
+	int result = item->visit->depth > SETS_DEPTH_MAX
+			     ? sets_visit_too_deep(call)
+			     : sets_visit_run(&expander, item->name, item->visit);
+	uselocale(own);
+	return result ? blame(call, item->name) : 0;
+}
+
+/* What decides the characters and the order of a wildcard. 0 leaves a thread its own locale. */
+static locale_t locale_of(const struct sets_call *call)
+{
+	static const struct {
+		const char *variable;
+		int mask;
+	} layers[] = {{"LANG", LC_CTYPE_MASK | LC_COLLATE_MASK},
+		      {"LC_CTYPE", LC_CTYPE_MASK},
+		      {"LC_COLLATE", LC_COLLATE_MASK},
+		      {"LC_ALL", LC_CTYPE_MASK | LC_COLLATE_MASK}};
+	locale_t locale = 0;
+
+	for (size_t i = 0; i < SETS_COUNT(layers); i++) {
+		const char *name = sets_call_getenv(call, layers[i].variable);
+		locale_t next = name ? newlocale(layers[i].mask, name, locale) : 0;
+
+		locale = next ? next : locale;
+	}
+	return locale;
 }
 
 static int compare(const void *left, const void *right)
@@ -130,7 +154,6 @@ static int deliver(struct sets_call *call, const struct sets_buf *matches, sets_
 	struct sets_map seen = {0};
 	int result = 0;
 
-	qsort(items(matches), count(matches), sizeof(struct item), compare);
 	for (size_t i = 0; !result && i < count(matches); i++) {
 		struct item *item = &items(matches)[i];
 
@@ -155,6 +178,7 @@ int sets_expand(struct sets_store *space, struct sets_call *call, const char *cw
 
 	if (sets_spec_is_file(cwd, text))
 		return each(call, text, NULL, arg);
+	expansion.locale = locale_of(call);
 	if (sets_spec_parse(call, text, false, &spec) ||
 	    sets_visit_start(&expansion.expander, &spec))
 		result = blame(call, text);
@@ -168,8 +192,16 @@ int sets_expand(struct sets_store *space, struct sets_call *call, const char *cw
 		sets_fail(call, ENOENT, "no match");
 		result = blame(call, text);
 	}
-	if (!result)
+	if (!result) {
+		locale_t own = uselocale(expansion.locale);
+
+		qsort(items(&expansion.matches), count(&expansion.matches), sizeof(struct item),
+		      compare);
+		uselocale(own);
 		result = deliver(call, &expansion.matches, each, arg);
+	}
+	if (expansion.locale)
+		freelocale(expansion.locale);
 	free_items(&expansion.visits);
 	free_items(&expansion.matches);
 	sets_spec_free(&spec);

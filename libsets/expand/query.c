@@ -19,7 +19,8 @@
 
 #define FUNCTIONS(X)                                                                               \
 	X(open_v2)                                                                                 \
-	X(close) X(deserialize) X(busy_timeout) X(db_config) X(set_authorizer) X(progress_handler) \
+	X(close)                                                                                   \
+	X(deserialize) X(busy_timeout) X(db_config) X(set_authorizer) X(progress_handler)          \
 		X(prepare_v2) X(step) X(column_text) X(finalize) X(errmsg) X(errcode)
 #define DECLARE(name) __typeof__(sqlite3_##name) *(name);
 #define FIND(name) found &= (sqlite.name = dlsym(library, "sqlite3_" #name)) != NULL;

@@ -204,6 +204,10 @@ static int add_generator(struct parser *parser, struct sets_call *call, struct s
 		.kind = program ? SETS_STEP_PROGRAM : SETS_STEP_QUERY,
 		.text = strndup(component.at + start, component.length - start - 1)};
 	parser->spec->repeats = true;
+	/* A database is a file, so its name in a message has no slash after it. */
+	while (!program && !parser->steps.length && parser->root.length > 1 &&
+	       parser->root.data[parser->root.length - 1] == '/')
+		sets_buf_truncate(&parser->root, parser->root.length - 1);
 	return add_step(parser, call, step, step.text);
 }
 

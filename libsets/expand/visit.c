@@ -185,6 +185,25 @@ static int arrive(const struct sets_expander *expander, const char *name,
 	return result;
 }
 
+/*
+ * When characters do not match, glibc's fnmatch() tries bytes, so "??" matches "é". A question mark
+ * put against a character of two bytes leaves that second try no chance.
+ */
+static bool fits(const char *glob, const char *entry)
+{
+	size_t characters = mbstowcs(NULL, entry, 0);
+
+	if (MB_CUR_MAX == 1 || characters == (size_t)-1 || characters == strlen(entry) ||
+	    mbstowcs(NULL, glob, 0) == (size_t)-1)
+		return !fnmatch(glob, entry, 0);
+
+	char *guarded = sets_format("?/%s", glob), *text = sets_format("é/%s", entry);
+	bool result = guarded && text ? !fnmatch(guarded, text, 0) : !fnmatch(glob, entry, 0);
+	free(guarded);
+	free(text);
+	return result;
+}
+
 static bool matches(const struct sets_step *step, const char *entry)
 {
 	if (step->kind == SETS_STEP_TREE || (*entry == '.' && *step->prefix != '.'))
@@ -192,8 +211,7 @@ static bool matches(const struct sets_step *step, const char *entry)
 
 	size_t length = strlen(entry), start = strlen(step->prefix), end = strlen(step->suffix);
 	return length >= start + end && !memcmp(entry + length - end, step->suffix, end) &&
-	       !memcmp(entry, step->prefix, start) &&
-	       (step->simple || !fnmatch(step->text, entry, 0));
+	       !memcmp(entry, step->prefix, start) && (step->simple || fits(step->text, entry));
 }
 
 /* Note where a step that matches an entry leads. True if the entry itself is a member. */

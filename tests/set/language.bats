@@ -44,8 +44,8 @@ catalog() {
 
 @test "a bad query or database is named with its cause" {
 	catalog
-	run -2 sls 'data/catalog.db/sql:(select x from nothing)'
-	contains "$output" 'no such table: nothing'
+	run -2 sls 'data/catalog.db/sql:(select x from gone)'
+	contains "$output" "'data/catalog.db': query failed: no such table: gone"
 	run -2 sls 'data/xy/sql:(select * from runs)'
 	contains "$output" 'not a database'
 	run -2 sls 'gone.db/sql:(select 1)'

@@ -16,6 +16,14 @@ files() {
 	python3 "$BATS_TEST_DIRNAME/wildcards.py" 1 60
 }
 
+@test "a question mark is one character, in each tool and under the shim" {
+	files é ab
+	same "$(scat '?')" é
+	same "$(sgrep -h . '??')" ab
+	same "$(shim cat 'sets:?' 'sets:??')" $'é\nab'
+	same "$(LC_ALL=C shim cat 'sets:??')" $'ab\né'
+}
+
 @test "a file named by the whole specification wins, and a backslash escapes" {
 	files 'x*y' xzy 'a[1]' a1 'p{q,r}'
 	same "$(scat 'x*y' 'a[1]' 'p{q,r}')" $'x*y\na[1]\np{q,r}'
