@@ -32,3 +32,10 @@ sets_SOURCES += \
 	bin/sets/secrets.c bin/sets/secrets.h \
 	bin/sets/vault.c bin/sets/vault.h \
 	bin/sets/vault_audit.c bin/sets/vault_export.c bin/sets/vault_open.c
+
+VAULT_RIG = tests/unit/vault_rig.c tests/unit/vault_rig.h $(STORE_RIG)
+UNIT_TESTS += tests/unit/vault tests/unit/vault_trust
+tests_unit_vault_SOURCES = tests/unit/vault.c $(VAULT_RIG)
+tests_unit_vault_LDADD = $(UNIT_LDADD)
+tests_unit_vault_trust_SOURCES = tests/unit/vault_trust.c $(VAULT_RIG)
+tests_unit_vault_trust_LDADD = $(UNIT_LDADD)
