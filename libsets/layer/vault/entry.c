@@ -12,6 +12,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/param.h>
 
 #define CACHED_MAX 32768
 #define RECENT SETS_MS /* long enough for one name to be resolved, a component at a time */
@@ -140,7 +141,7 @@ static void record(struct sets_visit *visit, const struct sets_dentry *entry, co
 {
 	sets_vector_merge(&seen->ceiling, &entry->head.vector);
 	seen->stored_size = entry->stored_size;
-	seen->stored_mtime = entry->stored_mtime;
+	seen->since = entry->since;
 	seen->length = entry->head.length;
 	memcpy(seen->head, head, seen->length);
 	sets_ledger_put(visit->vault->ledger, &entry->head.slot, seen, racing);
@@ -171,6 +172,7 @@ static int examine(struct sets_visit *visit, struct sets_file *file, struct sets
 		seen->standing = SETS_PRESENT;
 	if (!known && succeed(visit, entry, seen))
 		return -1;
+	entry->since = known ? seen->since : MAX(entry->stored_mtime, sets_wall());
 	if (!known || entry->accepted)
 		record(visit, entry, bytes, seen, true);
 	entry->born = seen->born;
@@ -336,7 +338,7 @@ int sets_dentry_put(struct sets_visit *visit, struct sets_dentry *entry,
 
 	size_t length = sets_body_length(&head->node);
 	size_t padding = tell_apart(entry->stored ? entry->stored_size : seen.stored_size,
-				    entry->stored ? entry->stored_mtime : seen.stored_mtime,
+				    entry->stored ? entry->stored_mtime : seen.since,
 				    sets_head_length(head) + length, &how.mtime);
 	sets_buf_room(&bytes, SETS_HEAD_MAX + length);
 	int result = sets_head_encode(head, call, view->id, view->epochs.all, &view->me, padding,
@@ -352,6 +354,7 @@ int sets_dentry_put(struct sets_visit *visit, struct sets_dentry *entry,
 		note_stored(entry, &st);
 		entry->exists = entry->authentic = true;
 		entry->concurrent = false;
+		entry->since = st.mtime == SETS_NO_TIME ? sets_wall() : st.mtime;
 		seen.standing = SETS_PRESENT;
 		seen.born = entry->born;
 		record(visit, entry, bytes.data, &seen, false);

@@ -13,6 +13,7 @@ struct sets_dentry {
 	bool concurrent; /* see SETS_CONCURRENT */
 	bool accepted;	 /* by this load, and only because visit->accept */
 	int64_t born;	 /* when we made it, if it has not been synced since; else 0 */
+	int64_t since;	 /* when we wrote it or first saw it */
 	int64_t stored_size, stored_mtime;
 	char version[SETS_VERSION_MAX]; /* the stored file's */
 };
@@ -71,7 +72,10 @@ int sets_node_init(struct sets_visit *visit, struct sets_node *node, uint32_t mo
 /* What stat says of a node. */
 void sets_node_stat(const struct sets_node *node, struct sets_stat *st);
 
-/* An entry's time. A directory's head is not rewritten when what is in it changes. */
+/*
+ * An entry's time. A directory's head is not rewritten when what is in it changes, lest every merge
+ * conflict; so a local one that has changed since we saw the head takes its folder's time.
+ */
 int64_t sets_dentry_mtime(struct sets_visit *visit, const struct sets_dentry *entry);
 
 /* For entry.c and lookup.c. `listed` is the stored file's stat, if that is known. */

@@ -160,20 +160,32 @@ static int vault_readlink(struct sets_store *store, struct sets_call *call, cons
 	return result;
 }
 
+static int check_writable(struct sets_visit *visit, const char *path)
+{
+	const struct sets_depot *depot = &visit->vault->depot;
+	struct sets_call *call = visit->call;
+	char stored[SETS_STORED_MAX];
+	struct sets_dentry entry;
+
+	if (sets_depot_may_write(depot, call))
+		return -1;
+	if (sets_dentry_resolve(visit, path, SETS_READING, &entry, NULL) ||
+	    sets_dentry_follow(visit, &entry, NULL) ||
+	    sets_depot_check(depot, call, sets_dentry_stored(&entry, stored)))
+		return call->error == ENOENT ? 0 : -1;
+	/* Every member is the owner of every file. */
+	return entry.exists && geteuid() && !(entry.head.node.mode & S_IWUSR)
+		       ? sets_fail_errno(call, EACCES)
+		       : 0;
+}
+
 static int vault_may_write(struct sets_store *store, struct sets_call *call, const char *path)
 {
-	struct sets_vault *vault = (struct sets_vault *)store;
 	struct sets_visit visit;
-	struct sets_dentry entry;
-	int result = sets_vault_enter(&visit, vault, call, SETS_WRITER, false) ||
-		     sets_depot_may_write(&vault->depot, call);
 
-	/* Every member is the owner of every file. */
-	if (!result && geteuid() &&
-	    !sets_dentry_resolve(&visit, path, SETS_MUST_EXIST, &entry, NULL) &&
-	    !sets_dentry_follow(&visit, &entry, NULL) && !(entry.head.node.mode & S_IWUSR))
-		result = sets_fail_errno(call, EACCES);
-	return leave(&visit, result);
+	return leave(&visit, sets_vault_enter(&visit, (struct sets_vault *)store, call, SETS_WRITER,
+					      false) ||
+				     check_writable(&visit, path));
 }
 
 static void vault_destroy(struct sets_store *store)

@@ -242,7 +242,7 @@ int sets_ledger_get(struct sets_ledger *ledger, struct sets_call *call,
 		sets_vector_take(&ceiling, &seen->ceiling);
 		seen->born = sqlite3_column_int64(statement, 3);
 		seen->stored_size = sqlite3_column_int64(statement, 4);
-		seen->stored_mtime = sqlite3_column_int64(statement, 5);
+		seen->since = sqlite3_column_int64(statement, 5);
 		seen->length = head.left <= SETS_HEAD_MAX ? head.left : 0;
 		sets_take_into(&head, seen->head, seen->length);
 	}
@@ -261,7 +261,7 @@ void sets_ledger_put(struct sets_ledger *ledger, const struct sets_slot *slot,
 	sqlite3_bind_blob(statement, 4, ceiling.data, (int)ceiling.length, SQLITE_STATIC);
 	sqlite3_bind_int64(statement, 5, seen->born);
 	sqlite3_bind_int64(statement, 6, seen->stored_size);
-	sqlite3_bind_int64(statement, 7, seen->stored_mtime);
+	sqlite3_bind_int64(statement, 7, seen->since);
 	sqlite3_bind_blob(statement, 8, seen->head, (int)seen->length, SQLITE_STATIC);
 	end(ledger, NULL, statement, ceiling.failed ? SQLITE_NOMEM : sqlite3_step(statement));
 	sets_buf_free(&ceiling);

@@ -21,9 +21,8 @@ enum sets_standing {
 struct sets_seen {
 	int64_t serial; /* 0 if nothing was seen in this slot */
 	enum sets_standing standing;
-	struct sets_vector ceiling;	   /* covers every version seen there */
-	int64_t born;			   /* as in struct sets_dentry */
-	int64_t stored_size, stored_mtime; /* of the last */
+	struct sets_vector ceiling;	  /* covers every version seen there */
+	int64_t born, since, stored_size; /* of the last, as in struct sets_dentry */
 	size_t length;
 	uint8_t head[SETS_HEAD_MAX]; /* the last, as stored; its signature has been checked */
 };

@@ -269,5 +269,5 @@ int64_t sets_dentry_mtime(struct sets_visit *visit, const struct sets_dentry *en
 	    sets_depot_stat(&visit->vault->depot, visit->call,
 			    sets_stored_name(SETS_TREE_AREA, node->id, NULL, folder), &st))
 		return node->mtime;
-	return st.mtime > entry->stored_mtime ? st.mtime : node->mtime;
+	return st.mtime > entry->since ? st.mtime : node->mtime;
 }

@@ -300,7 +300,7 @@ static int survey_stray(struct sets_survey *survey, const struct sets_node *dir,
 			const struct sets_map *nested,
 			int (*stray)(struct sets_survey *survey, struct sets_dentry *entry))
 {
-	struct sets_dentry entry = {.head.node = *dir, .exists = true, .stored_mtime = INT64_MAX};
+	struct sets_dentry entry = {.head.node = *dir, .exists = true, .since = INT64_MAX};
 	char folder[SETS_STORED_MAX], id[SETS_ID_TEXT];
 
 	sets_stored_name(SETS_TREE_AREA, dir->id, NULL, folder);
