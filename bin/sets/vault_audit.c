@@ -191,6 +191,27 @@ static void report_gone(struct audit *audit, bool complete)
 	}
 }
 
+/*
+ * A stray may be a copy, as an interrupted rekey leaves. Removing it must then take nothing from
+ * the original: so it loses the names that share entries or segments, and its hard links are
+ * counted.
+ */
+static int part_twin(struct sets_survey *survey, struct sets_found *found)
+{
+	struct sets_slot slot = found->file->head.slot;
+	struct sets_buf body = {0};
+
+	if (found->file == found->entry)
+		return sets_dentry_drop(survey->visit, found->entry);
+	int result = sets_dentry_load(survey->visit, &slot, found->file, &body);
+	if (!result && found->file->exists) {
+		found->file->head.node.links++;
+		result = sets_dentry_put(survey->visit, found->file, &body, NULL, true);
+	}
+	sets_buf_free(&body);
+	return result;
+}
+
 static int meet_stray(struct sets_survey *survey, struct sets_dentry *stray)
 {
 	struct audit *audit = (struct audit *)survey;
@@ -210,6 +231,7 @@ static int meet_stray(struct sets_survey *survey, struct sets_dentry *stray)
 	if (entry.exists)
 		return sets_fail(visit->call, EEXIST, "%s is in the way", stray->head.name);
 	entry.head.node = stray->head.node;
+	survey->twin = part_twin;
 	if (sets_dentry_put(visit, &entry, NULL, NULL, true))
 		return -1;
 	sets_vault_print_path(stray->head.name);

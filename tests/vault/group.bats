@@ -166,6 +166,21 @@ describe() { (cd "$1" && find . -mindepth 1 -printf '%y %m %Ts %p %l\n' -type f 
 	[ ! -e team/plain ]
 }
 
+@test "the copy that an interrupted rekey leaves can be adopted and removed" {
+	need strace
+	found
+	does alice 'cd notes; mkdir sub; seq 90000 >sub/big; echo one >a; ln a sub/b'
+	# Its first rename would point the root at the copies of its entries.
+	ASAN_OPTIONS=$ASAN_OPTIONS:detect_leaks=0 run ! as alice strace -fo trace -e trace=/^rename \
+		-e inject=/^rename:signal=KILL sets vault rekey team
+	run -1 as alice sets vault verify team
+	contains "$output" 'no name leads to this directory'
+	does alice "rm -r notes/$(as alice sets vault verify --adopt team); rm notes/a"
+	as alice sets vault rekey team
+	as alice sets vault verify team
+	same "$(does alice 'cat notes/sub/b; tail -n1 notes/sub/big' | xargs)" 'one 90000'
+}
+
 @test "verify finds what is unused, and prunes it when it is old" {
 	found
 	does alice 'seq 90000 >notes/big'
@@ -190,7 +205,7 @@ describe() { (cd "$1" && find . -mindepth 1 -printf '%y %m %Ts %p %l\n' -type f 
 	run -1 as alice scat "$url/team/.Vault/confidential/big"
 	contains "$output" 'not pinned'
 	join alice "$url/team/" web
-	same "$(as alice sgrep -c confidential "$url/.MaxAge=0/team/.Vault/*/big")" 50000
+	same "$(as alice sgrep -hc confidential "$url/.MaxAge=0/team/.Vault/*/big")" 50000
 	same "$(does alice 'tail -n1 web/confidential/big')" 'confidential 50000'
 	run -1 does alice 'echo >web/new'
 	contains "$output" 'Read-only file system'

@@ -27,6 +27,8 @@ liblayers_la_LIBADD += $(CRYPTO_LIBS) $(SQLITE_LIBS)
 
 libserver_la_SOURCES += libsets/daemon/keys.c libsets/wire/keys.h
 
+dist_man_MANS += man/sets-key.1 man/sets-vault.1
+
 sets_SOURCES += \
 	bin/sets/key.c \
 	bin/sets/secrets.c bin/sets/secrets.h \

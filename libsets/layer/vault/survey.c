@@ -179,6 +179,11 @@ static int survey_found(struct sets_survey *survey, struct sets_found *found)
 
 	if (reach_all(survey, found))
 		return -1;
+	if (found->first_path && survey->twin) {
+		if (survey->twin(survey, found))
+			sets_survey_trouble(survey, found->path);
+		return 0;
+	}
 	if (node->kind == SETS_DIRECTORY &&
 	    (found->first_path || strlen(found->path) >= SETS_NAME_MAX)) {
 		if (found->first_path)

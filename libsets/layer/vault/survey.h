@@ -22,6 +22,8 @@ struct sets_survey {
 	int (*leave)(struct sets_survey *survey, struct sets_found *found);
 	/* An entry that the ledger has, and its directory has not. */
 	int (*gone)(struct sets_survey *survey, const char *path, const struct sets_head *last);
+	/* Instead of `each`, for an entry that has a first_path. */
+	int (*twin)(struct sets_survey *survey, struct sets_found *found);
 	void (*note)(const char *path); /* for the operations of admin.h */
 	void *arg;
 
