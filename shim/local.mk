@@ -9,13 +9,14 @@ libsets_la_SOURCES = $(NAME_FILES) $(WIRE_FILES) \
 	shim/write_calls.c
 libsets_la_CFLAGS = $(PLAIN_CFLAGS) $(SHIM_SANITIZE) -fno-sanitize=nonnull-attribute \
 	-fvisibility=hidden -fno-delete-null-pointer-checks -Wno-nonnull-compare
-libsets_la_LDFLAGS = -module -avoid-version -shared -Wl,-z,defs -Wl,-Bsymbolic-functions \
+libsets_la_LDFLAGS = -module -avoid-version -shared -Wl,-z,defs -Wl,-z,noseparate-code -Wl,-Bsymbolic-functions \
 	-Wl,--version-script=$(srcdir)/shim/libsets.map
 libsets_la_LIBADD =
 EXTRA_libsets_la_DEPENDENCIES = shim/libsets.map
 EXTRA_DIST += shim/libsets.map
 
 sets_SOURCES += bin/sets/run.c bin/sets/link.c shim/program.c
+dist_man_MANS += man/libsets.so.8
 
 # These are run under the shim, so they cannot have ASan. Lazy binding would use their stack.
 check_PROGRAMS += tests/shim/calls tests/shim/rough

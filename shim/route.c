@@ -9,7 +9,9 @@
 #include "name/cue.h"
 #include "name/suffix.h"
 
+#include <linux/openat2.h>
 #include <string.h>
+#include <sys/syscall.h>
 
 #define LINKS_MAX 40
 
@@ -190,6 +192,24 @@ bool sets_suspect_before(int at, const char *path, unsigned how)
 	return suspect || ((how & ROUTE_CREATE) && is_reserved(last_component(path, strlen(path))));
 }
 
+/*
+ * A compiler misses thousands of files, so one call rules out what it can: with no reserved name in
+ * it, only a link could make a missing path ours. Where the call is refused, we learn nothing.
+ */
+static bool is_plainly_missing(int at, const char *path)
+{
+	struct open_how how = {.flags = O_PATH | O_CLOEXEC, .resolve = RESOLVE_NO_SYMLINKS};
+	struct sets_span rest = {path, strlen(path)}, component;
+
+	while (sets_path_next(&rest, &component))
+		if (is_reserved(component))
+			return false;
+	long fd = REAL(syscall)(SYS_openat2, at, path, &how, sizeof(how));
+	if (fd >= 0)
+		REAL(close)((int)fd);
+	return fd < 0 && errno == ENOENT;
+}
+
 bool sets_suspect_after(int at, const char *path, unsigned how)
 {
 	int error = errno;
@@ -199,6 +219,10 @@ bool sets_suspect_after(int at, const char *path, unsigned how)
 		return false;
 	if (*path != '/' && sets_identify_base(at, &held))
 		return true;
+	if (error == ENOENT && strchr(path, '/') && is_plainly_missing(at, path)) {
+		errno = error;
+		return false;
+	}
 	size_t length = strnlen(path, PATH_MAX - 1), end;
 	char copy[length + 1];
 	*(char *)mempcpy(copy, path, length) = '\0';

@@ -203,3 +203,31 @@ const struct sets_kind_ops sets_kind_stand_in = {
 	.sync = sets_sync_by_name,
 	.abandon = stand_in_abandon,
 };
+
+/* A length of 0 reaches the end. */
+static void advise(const struct sets_held *held, off_t offset, off_t length)
+{
+	struct sets_target target = sets_target_of(held);
+	struct sets_query query;
+
+	sets_query_start(&query, SETS_OP_GUEST_ADVISE, &target);
+	sets_msg_put(&query.request, offset);
+	sets_msg_put(&query.request, length);
+	sets_query_send(&query);
+}
+
+EXPORT int posix_fadvise(int fd, off_t offset, off_t length, int advice)
+{
+	int result = REAL(posix_fadvise)(fd, offset, length, advice), error = errno;
+	struct sets_held held;
+
+	if (!result && (advice == POSIX_FADV_SEQUENTIAL || advice == POSIX_FADV_WILLNEED) &&
+	    sets_holds(fd, 1U << SETS_KIND_STAND_IN, &held)) {
+		if (advice == POSIX_FADV_SEQUENTIAL && !offset && !length)
+			offset = REAL(lseek)(fd, 0, SEEK_CUR);
+		advise(&held, offset, length);
+	}
+	errno = error;
+	return result;
+}
+TWIN(posix_fadvise, posix_fadvise64);

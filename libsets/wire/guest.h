@@ -42,6 +42,7 @@ enum {
 	SETS_OP_GUEST_EXPAND,
 	/* TARGET, whether content is wanted; the payload is such paths, with the TARGET's base */
 	SETS_OP_GUEST_EXPECT,
+	SETS_OP_GUEST_ADVISE, /* TARGET, offset, length: it will be read */
 
 	SETS_OPS_GUEST_CHANGES = SETS_OPS_GUEST + 0x80,
 	SETS_OP_GUEST_MKDIR = SETS_OPS_GUEST_CHANGES, /* TARGET, mode */
@@ -60,6 +61,7 @@ enum {
 	SETS_GUEST_WHOLE = 4,	 /* the asker cannot use a stand-in */
 	SETS_GUEST_WRITABLE = 8, /* find out for sure whether it can be written */
 	SETS_GUEST_MODE = 16,	 /* the size is not wanted */
+	SETS_GUEST_SEQUENTIAL = 32, /* it will be read from start to end */
 };
 
 /*

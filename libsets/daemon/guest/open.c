@@ -191,7 +191,8 @@ int sets_guest_open(struct sets_request *request, struct sets_aim *aim)
 
 	int flags = opening.flags = (int)sets_msg_get(&request->in);
 	opening.mode = (mode_t)sets_msg_get(&request->in);
-	opening.whole = sets_msg_get(&request->in) & SETS_GUEST_WHOLE;
+	int64_t asked = sets_msg_get(&request->in);
+	opening.whole = asked & SETS_GUEST_WHOLE;
 	bool exclusive = (flags & O_CREAT) && (flags & O_EXCL);
 	unsigned follow = exclusive || (flags & O_NOFOLLOW) ? 0 : SETS_STAT_FOLLOW;
 	if (sets_aim_find(request, aim, follow))
@@ -219,7 +220,7 @@ int sets_guest_open(struct sets_request *request, struct sets_aim *aim)
 	}
 	if (check_readable(call, aim, flags, follow))
 		return -1;
-	if (sets_store_open(sets_daemon_view(), call, aim->exact, 0, &file))
+	if (sets_store_open(sets_daemon_view(), call, aim->exact, opening.whole || (asked & SETS_GUEST_SEQUENTIAL) ? SETS_OPEN_SEQUENTIAL : 0, &file))
 		return call->error == EISDIR ? open_directory(request, aim, follow) : -1;
 	return give_file(request, aim, file, opening.whole);
 }

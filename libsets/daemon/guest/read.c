@@ -157,3 +157,16 @@ int sets_guest_whole(struct sets_request *request, struct sets_aim *aim)
 	pthread_rwlock_unlock(&given->reading);
 	return request->out.fd < 0 ? -1 : 0;
 }
+
+int sets_guest_advise(struct sets_request *request, struct sets_aim *aim)
+{
+	int64_t offset = sets_msg_get(&request->in), length = sets_msg_get(&request->in);
+
+	if (start_reading(request, aim))
+		return -1;
+	if (offset >= 0 && offset < aim->st.st_size)
+		sets_file_advise(aim->given->file, &request->call, offset,
+				 length > 0 ? length : aim->st.st_size - offset);
+	pthread_rwlock_unlock(&aim->given->reading);
+	return 0;
+}
