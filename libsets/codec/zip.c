@@ -258,7 +258,7 @@ int sets_zip_list(struct sets_file *file, struct sets_call *call,
 		  const struct sets_zip_directory *directory, struct sets_catalog *catalog)
 {
 	struct listing listing = {.stamp = -1};
-	unsigned char *window = malloc(WINDOW_SIZE);
+	unsigned char *window = calloc(1, WINDOW_SIZE);
 	int64_t offset = directory->start, end = offset + directory->length;
 	size_t at = 0, filled = 0;
 	int result = 0;
