@@ -92,9 +92,12 @@ static size_t unprinted(const struct report *report, const struct block *block)
 /* A line that is withheld is tried again, and so uses up the context: that is what grep does. */
 static void print_after(struct report *report, const struct block *block, size_t end)
 {
+	if (report->owed && report->printed_to < block->offset) {
+		report->printed_to = block->offset;
+		report->printed_lines = report->lines;
+	}
 	for (size_t start; report->owed && (start = unprinted(report, block)) < end;) {
-		struct stretch rest = stretch_of(block, start, end,
-						 start ? report->printed_lines : report->lines);
+		struct stretch rest = stretch_of(block, start, end, report->printed_lines);
 
 		print_line(report, &rest, false);
 		report->owed = report->printed_to == rest.offset ? report->owed - 1 : 0;

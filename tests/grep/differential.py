@@ -117,6 +117,8 @@ def patterns(case):
     case.args += rng.choice([["-n"], ["-ob"], ["-ob"], ["--color=always"], ["-vc"]])
     case.maybe(0.5, "-a")
     case.files["f"] = case.text(60)
+    if rng.random() < 0.2:
+        case.files["f"] += b"\n" + b"=" * rng.randint(0, 700) + case.text(100, [b""])
     case.args.append("f")
 
 

@@ -65,6 +65,13 @@ sorted() { "$@" | LC_ALL=C sort; }
 	same "$(timeout 60 sgrep -obE '(a|aa)*d|c|ca' f | tr '\n' ' ')" '100000:ca 100055:ca 100112:ca '
 }
 
+@test "patterns that would take quadratic time on a long line do not" {
+	{ head -c 300000 /dev/zero | sed 's/\x0/ab/g' && printf '\nabcd\n'; } >f
+	for pattern in 'a.*b.*c.*[de]' '(a|b)*[cd]' '[ab]*[ab]*[^ab]'; do
+		same "$(timeout 60 sgrep -nE "$pattern" f)" 2:abcd
+	done
+}
+
 @test "backtracking that has no linear way is reported" {
 	printf 'aab\n%scaab\n' "$(printf 'a%.0s' {1..60})" >f
 	for pattern in '-P ^(a|aa)+b' '-E ^(a|aa)+\1b'; do

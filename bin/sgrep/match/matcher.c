@@ -116,8 +116,9 @@ static void plan(struct matcher *matcher)
 							perl ? 0 : matcher->part_count, NULL};
 		}
 		load += weight(branch->root);
-		if (!perl && (i + 1 == syntax->branch_count ||
-			      load + weight(branch[1].root) > PART_WEIGHT)) {
+		if (!perl &&
+		    (i + 1 == syntax->branch_count || branch->backrefs != branch[1].backrefs ||
+		     load + weight(branch[1].root) > PART_WEIGHT)) {
 			add_part(matcher,
 				 sets_regex_new(syntax, &syntax->branches[first], i + 1 - first));
 			first = i + 1;
@@ -139,8 +140,7 @@ static void plan(struct matcher *matcher)
 			(struct needle[]){{LONG_S, 2, 0, NULL}, {DOTLESS_I, 2, 0, NULL}}, 2, false,
 			vector);
 	free(list);
-	matcher->may_switch = (!matcher->needles || (share > SHARE_WEAK && !matcher->exact)) &&
-			      !perl && total <= HYPERSCAN_WEIGHT_MAX;
+	matcher->may_switch = !matcher->exact && !perl && total <= HYPERSCAN_WEIGHT_MAX;
 	matcher->patience = HYPERSCAN_AFTER + HYPERSCAN_AFTER_PER_NODE * (int64_t)total;
 }
 
@@ -483,14 +483,6 @@ static const char *next_exception(const struct searcher *searcher, const char *t
 	return searcher->matcher->syntax.wide ? sets_text_skip_ascii(text, end) : end;
 }
 
-static int64_t processor_time(void)
-{
-	struct timespec time;
-
-	clock_gettime(CLOCK_THREAD_CPUTIME_ID, &time);
-	return time.tv_sec * SETS_SECOND + time.tv_nsec;
-}
-
 /* The thread that uses up the last of it loads Hyperscan, while the others go on. */
 static void spend_patience(struct matcher *matcher, int64_t lost)
 {
@@ -505,7 +497,8 @@ int sets_search_lines(struct searcher *searcher, const char *text, const char *e
 	const char eol = searcher->matcher->syntax.options.eol;
 	enum outcome outcome = GO_ON;
 	const int64_t bytes = end - text;
-	int64_t began = searcher->matcher->may_switch && bytes > REGEX_SLICE ? processor_time() : 0;
+	int64_t began =
+		searcher->matcher->may_switch && bytes > REGEX_SLICE ? sets_thread_time() : 0;
 
 	searcher->found = found;
 	searcher->arg = arg;
@@ -521,7 +514,7 @@ int sets_search_lines(struct searcher *searcher, const char *text, const char *e
 			outcome = by_lines(searcher, line, text, false);
 	}
 	if (began && !outcome)
-		spend_patience(searcher->matcher, processor_time() - began - bytes * 5 / 4);
+		spend_patience(searcher->matcher, sets_thread_time() - began - bytes * 5 / 4);
 	return outcome == FAULT ? -1 : 0;
 }
 

@@ -13,21 +13,31 @@
 #include <wchar.h>
 #include <wctype.h>
 
-/* Steps of backtracking from one place, with and without an automaton to turn to. */
-#define STEPS_BASE 2000
+/* What backtracking may spend on a line. */
+struct budget {
+	size_t steps; /* from one place, besides STEPS_PER_BYTE */
+	int64_t time, time_per_byte;
+	size_t stack;
+};
+
+static const struct budget before_automaton = {2000, SETS_MS / 20, 100, (size_t)16 << 20};
+static const struct budget last_resort = {10000000, 5 * SETS_SECOND, 1000, (size_t)1 << 30};
+
 #define STEPS_PER_BYTE 4
-#define STEPS_LAST_RESORT 10000000
+#define WORKSPACE_MAX ((size_t)16 << 20)
 
-/* Steps are not counted across places, so a long line is timed, a window of places at a time. */
-#define WINDOW 256
-#define NANOSECONDS_PER_BYTE 200
-
-#define STACK_MAX ((size_t)16 << 20)
-#define STACK_LAST_RESORT ((size_t)1 << 30)
+/*
+ * PCRE2 counts its steps afresh from each place, and one step may cross the whole line. So a long
+ * line is timed too: it gets few places and few steps at first, and more while there is time.
+ */
+#define FIRST_STEPS 16
+#define FIRST_PLACES 32
+#define PLACES_MAX 2048
 
 struct form {
 	_Atomic(pcre2_code *) code;
 	bool jit;
+	bool resumes; /* its search may be cut at any place, and go on from the next */
 };
 
 struct regex {
@@ -127,7 +137,8 @@ static uint32_t write_source(const struct regex *regex, struct translation how,
 	sets_buf_add(source, regex->perl->text, regex->perl->length);
 	sets_buf_puts(source, words ? ")(?!\\w)" : "");
 	pcre2_set_compile_extra_options(context, options->lines ? PCRE2_EXTRA_MATCH_LINE : 0);
-	return PCRE2_DOLLAR_ENDONLY | (options->utf8 ? PCRE2_UTF | PCRE2_MATCH_INVALID_UTF : 0);
+	return PCRE2_USE_OFFSET_LIMIT | PCRE2_DOLLAR_ENDONLY |
+	       (options->utf8 ? PCRE2_UTF | PCRE2_MATCH_INVALID_UTF : 0);
 }
 
 static pcre2_code *compile(struct regex *regex, struct runner *runner, struct translation how)
@@ -159,6 +170,19 @@ static pcre2_code *compile(struct regex *regex, struct runner *runner, struct tr
 	return NULL;
 }
 
+static bool resumes(const struct regex *regex, const pcre2_code *code)
+{
+	const uint32_t only_at_line_starts = 2;
+	const struct pattern *perl = regex->perl;
+	uint32_t flags, first;
+
+	pcre2_pattern_info(code, PCRE2_INFO_ALLOPTIONS, &flags);
+	pcre2_pattern_info(code, PCRE2_INFO_FIRSTCODETYPE, &first);
+	return !(flags & PCRE2_ANCHORED) && first != only_at_line_starts &&
+	       !(perl && (memmem(perl->text, perl->length, "\\G", 2) ||
+			  memmem(perl->text, perl->length, "(*", 2)));
+}
+
 static const struct form *form_of(struct regex *regex, struct runner *runner, enum purpose purpose,
 				  bool wide)
 {
@@ -178,6 +202,7 @@ static const struct form *form_of(struct regex *regex, struct runner *runner, en
 			pcre2_jit_compile(code, PCRE2_JIT_COMPLETE);
 			pcre2_pattern_info(code, PCRE2_INFO_JITSIZE, &size);
 			form->jit = size;
+			form->resumes = resumes(regex, code);
 		}
 		form->code = code;
 	}
@@ -256,10 +281,8 @@ static int fail(struct runner *runner, int error)
 	return -1;
 }
 
-static bool grow_stack(const struct regex *regex, struct runner *runner)
+static bool grow_stack(struct runner *runner, size_t size)
 {
-	size_t size = regex->has_automaton ? STACK_MAX : STACK_LAST_RESORT;
-
 	if (runner->stack_max >= size)
 		return false;
 	pcre2_jit_stack_free(runner->stack);
@@ -269,25 +292,57 @@ static bool grow_stack(const struct regex *regex, struct runner *runner)
 	return runner->stack;
 }
 
-/* Backtrack from each place from `from` to `last`, which may be PCRE2_UNSET. */
+int64_t sets_thread_time(void)
+{
+	struct timespec time;
+
+	clock_gettime(CLOCK_THREAD_CPUTIME_ID, &time);
+	return time.tv_sec * SETS_SECOND + time.tv_nsec;
+}
+
+/* The clock starts when it is first asked, since most searches end before that. */
+static bool out_of_time(const struct budget *budget, size_t length, int64_t *deadline)
+{
+	int64_t now = sets_thread_time();
+
+	if (!*deadline)
+		*deadline = now + budget->time + budget->time_per_byte * (int64_t)length;
+	return now > *deadline;
+}
+
 static int backtrack(struct regex *regex, struct runner *runner, enum purpose purpose,
-		     const struct subject *line, size_t from, size_t last, struct span *span)
+		     const struct subject *line, size_t from, struct span *span)
 {
 	const struct form *form = form_of(regex, runner, purpose, line->wide);
-	size_t steps = STEPS_PER_BYTE * (line->length - from) +
-		       (regex->has_automaton ? STEPS_BASE : STEPS_LAST_RESORT);
+	const struct budget *budget = regex->has_automaton ? &before_automaton : &last_resort;
+	const size_t length = line->length - from, most = budget->steps + STEPS_PER_BYTE * length;
+	size_t steps = length > REGEX_SLICE ? FIRST_STEPS : most, places = FIRST_PLACES;
+	int64_t deadline = 0;
 	int result;
 
 	if (!form)
 		return -1;
 	runner->syntax = regex->perl ? NULL : regex->syntax;
-	pcre2_set_match_limit(runner->context, steps < INT32_MAX ? (uint32_t)steps : INT32_MAX);
-	pcre2_set_offset_limit(runner->context, last);
-	do
+	for (;;) {
+		bool all = length <= REGEX_SLICE || !form->resumes || line->length - from < places;
+
+		pcre2_set_match_limit(runner->context, steps < INT32_MAX ? steps : INT32_MAX);
+		pcre2_set_offset_limit(runner->context, all ? PCRE2_UNSET : from + places - 1);
 		result = (form->jit ? pcre2_jit_match
 				    : pcre2_match)(form->code, (PCRE2_SPTR)line->text, line->length,
 						   from, 0, runner->match, runner->context);
-	while (result == PCRE2_ERROR_JIT_STACKLIMIT && grow_stack(regex, runner));
+		if (result == PCRE2_ERROR_NOMATCH && !all) {
+			from += places;
+			places *= places < PLACES_MAX ? 2 : 1;
+		} else if (result == PCRE2_ERROR_MATCHLIMIT && steps < most) {
+			steps = 4 * steps < most ? 4 * steps : most;
+		} else if (result != PCRE2_ERROR_JIT_STACKLIMIT ||
+			   !grow_stack(runner, budget->stack)) {
+			break;
+		}
+		if (out_of_time(budget, length, &deadline))
+			return fail(runner, PCRE2_ERROR_MATCHLIMIT);
+	}
 	if (result < 0)
 		return result == PCRE2_ERROR_NOMATCH ? 0 : fail(runner, result);
 	const size_t *ends = pcre2_get_ovector_pointer(runner->match);
@@ -319,26 +374,6 @@ static struct subject in_one_case(const struct regex *regex, struct runner *runn
 	return (struct subject){text, line->length, true};
 }
 
-static int first_match(struct regex *regex, struct runner *runner, const struct subject *line,
-		       size_t from, struct span *span)
-{
-	if (line->length - from <= REGEX_SLICE || !regex->has_automaton)
-		return backtrack(regex, runner, FOR_FIRST, line, from, PCRE2_UNSET, span);
-	int64_t deadline =
-		sets_now() + SETS_MS + NANOSECONDS_PER_BYTE * (int64_t)(line->length - from);
-
-	for (; from <= line->length; from += WINDOW) {
-		size_t last = line->length - from < WINDOW ? line->length : from + WINDOW - 1;
-		int result = backtrack(regex, runner, FOR_FIRST, line, from, last, span);
-
-		if (result)
-			return result;
-		if (sets_now() > deadline)
-			return fail(runner, PCRE2_ERROR_MATCHLIMIT);
-	}
-	return 0;
-}
-
 /* Where the shortest or the longest match ends, of those that start from `from` to `last`. */
 static int automaton(struct regex *regex, struct runner *runner, const struct subject *line,
 		     size_t from, size_t last, uint32_t flags, size_t *end)
@@ -357,7 +392,7 @@ static int automaton(struct regex *regex, struct runner *runner, const struct su
 			result = pcre2_dfa_match(form->code, (PCRE2_SPTR)line->text, line->length,
 						 from, flags, runner->match, runner->context,
 						 runner->workspace, runner->workspace_size);
-		if (result != PCRE2_ERROR_DFA_WSSIZE || runner->workspace_size > STACK_MAX)
+		if (result != PCRE2_ERROR_DFA_WSSIZE || runner->workspace_size > WORKSPACE_MAX)
 			break;
 		runner->workspace_size = runner->workspace ? 4 * runner->workspace_size : 4096;
 		runner->workspace =
@@ -394,7 +429,7 @@ int sets_regex_test(struct regex *regex, struct runner *runner, const struct sub
 {
 	const struct subject subject = in_one_case(regex, runner, given, true), *line = &subject;
 	struct span span;
-	int result = first_match(regex, runner, line, 0, &span);
+	int result = backtrack(regex, runner, FOR_FIRST, line, 0, &span);
 
 	if (result < 0 && regex->has_automaton)
 		return automaton(regex, runner, line, 0, line->length, PCRE2_DFA_SHORTEST,
@@ -406,12 +441,12 @@ int sets_regex_span(struct regex *regex, struct runner *runner, const struct sub
 		    size_t from, struct span *span)
 {
 	const struct subject subject = in_one_case(regex, runner, given, !from), *line = &subject;
-	int result = first_match(regex, runner, line, from, span);
+	int result = backtrack(regex, runner, FOR_FIRST, line, from, span);
 
 	if (result > 0 && !regex->first_is_longest && span->end < line->length) {
 		runner->longest = span->end;
-		result = backtrack(regex, runner, FOR_LONGEST, line, span->start, PCRE2_UNSET,
-				   &(struct span){0});
+		result =
+			backtrack(regex, runner, FOR_LONGEST, line, span->start, &(struct span){0});
 		span->end = runner->longest;
 		if (result >= 0 || !regex->has_automaton)
 			return result < 0 ? -1 : 1;
@@ -426,7 +461,7 @@ int sets_regex_scan(struct regex *regex, struct runner *runner, const struct sub
 		    size_t *place)
 {
 	struct span span = {0};
-	int result = backtrack(regex, runner, FOR_FIRST, lines, 0, PCRE2_UNSET, &span);
+	int result = backtrack(regex, runner, FOR_FIRST, lines, 0, &span);
 
 	*place = span.start;
 	return result;

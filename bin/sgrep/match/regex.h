@@ -9,7 +9,7 @@
 #include "sgrep/match/syntax.h"
 
 /* Text up to this length is searched in one call. */
-#define REGEX_SLICE 2048
+#define REGEX_SLICE 512
 
 /* Shared by all threads. It compiles each form when that is first needed. */
 struct regex *sets_regex_new(const struct syntax *syntax, const struct branch *branches,
@@ -42,5 +42,8 @@ int sets_regex_span(struct regex *regex, struct runner *runner, const struct sub
 /* A place in the first of several lines to match. Not for Perl. After -1, try them one by one. */
 int sets_regex_scan(struct regex *regex, struct runner *runner, const struct subject *lines,
 		    size_t *place);
+
+/* Nanoseconds for which this thread has run. */
+int64_t sets_thread_time(void);
 
 #endif
