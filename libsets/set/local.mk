@@ -35,3 +35,4 @@ tests_unit_sets_LDADD = $(UNIT_LDADD)
 check_PROGRAMS += tests/set/few_threads
 tests_set_few_threads_LDADD = libcore.la
 tests_set_few_threads_LDFLAGS = $(AM_LDFLAGS) -Wl,--wrap=sets_task_start
+dist_man_MANS += man/sets.3 man/sets.7
