@@ -203,6 +203,12 @@ static int go_up(struct walk *walk, bool linked)
 		target--;
 	if (linked && !is_local(walk) && target <= top(walk)->boundary)
 		return sets_fail(walk->call, EXDEV, "a link leads outside its store");
+	/* Above a vault is its store's parent, or a file saved in ".." would be in the store,
+	 * plain. */
+	if (target && target == top(walk)->boundary && !is_unspelt(walk, target))
+		do
+			target--;
+		while (target && walk->steps[target].is_cue);
 	while (walk->depth > (target ? target : 1))
 		pop(walk);
 	return 0;

@@ -133,7 +133,7 @@ setup() {
 	start_faulty www --loop
 	run -2 --separate-stderr sgrep -c needle "$url/**/*.txt"
 	contains "$output" "$url/loop/loop/a.txt:1"
-	contains "$stderr" deep
+	contains "$stderr" 'depth limit'
 }
 
 @test "a page that is made to be slow to parse is refused" {
