@@ -78,6 +78,11 @@ const char *sets_call_getenv(const struct sets_call *call, const char *name)
 	return NULL;
 }
 
+unsigned sets_call_tickets(const struct sets_call *call)
+{
+	return call->tickets ? call->tickets : 100;
+}
+
 int sets_fail(struct sets_call *call, int error, const char *format, ...)
 {
 	char cause[SETS_CAUSE_MAX];

@@ -12,6 +12,7 @@
 #include <stdatomic.h>
 #include <stdbool.h>
 #include <stdint.h>
+#include <sys/types.h>
 
 #define SETS_MS INT64_C(1000000)
 #define SETS_SECOND (1000 * SETS_MS)
@@ -34,10 +35,12 @@ struct sets_call {
 	int64_t deadline;	 /* sets_now() after which it ends with ETIMEDOUT; 0 for never */
 	int64_t fresh_after; /* what a server confirmed since this sets_wall() is not asked again */
 	enum sets_urgency urgency;
-	unsigned width; /* requests at once to one host; 0 to adapt */
-	bool guest;	/* it comes from the shim */
-	bool whole;	/* .WholeFile */
-	int64_t timeout; /* how long a server may say nothing; fetch/ sets it for a remote store */
+	unsigned width;	  /* requests at once to one host; 0 to adapt */
+	pid_t job;	  /* the process that it works for */
+	unsigned tickets; /* its share of a link; see sets_call_tickets() */
+	bool guest;	  /* it comes from the shim */
+	bool whole;	  /* .WholeFile */
+	int64_t timeout;  /* how long a server may say nothing; fetch/ sets it for a remote store */
 	bool multiplexed; /* set by a store whose requests share a connection */
 
 	int error;
@@ -58,6 +61,9 @@ struct sets_call *sets_call_keep(const struct sets_call *call);
 
 /* The asking process's variable, or NULL if it is unset or empty. */
 const char *sets_call_getenv(const struct sets_call *call, const char *name);
+
+/* Its tickets; 100 if it has none. */
+unsigned sets_call_tickets(const struct sets_call *call);
 
 /* Record a failure and return -1. The arguments may include call->cause itself. */
 int sets_fail(struct sets_call *call, int error, const char *format, ...)

@@ -4,6 +4,7 @@
 #include "daemon/daemon.h"
 
 #include "base/task.h"
+#include "fetch/share.h"
 #include "wire/control.h"
 #include "wire/store.h"
 
@@ -11,6 +12,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/queue.h>
+#include <sys/resource.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
@@ -292,7 +294,10 @@ void sets_connection_start(int socket)
 		return;
 	}
 	connection->socket = socket;
-	connection->pid = peer.pid;
+	connection->asker.job = connection->pid = peer.pid;
+	errno = 0;
+	int nice = getpriority(PRIO_PROCESS, (id_t)peer.pid);
+	connection->asker.tickets = sets_share_tickets(errno ? 0 : nice);
 	connection->handles = sets_handles_new();
 	pthread_mutex_init(&connection->sending, NULL);
 	pthread_mutex_init(&connection->lock, NULL);

@@ -4,6 +4,7 @@
 #include "daemon/daemon.h"
 
 #include "fetch/fetch.h"
+#include "fetch/host.h"
 #include "layer/space.h"
 #include "wire/control.h"
 
@@ -47,7 +48,22 @@ static int serve_clear(struct sets_request *request)
 	return sets_fetch_clear(&request->call);
 }
 
+static int put_link(const char *host, const struct sets_link *link, const struct sets_usage *usage,
+		    void *arg)
+{
+	struct sets_request *request = arg;
+
+	sets_msg_put_link(&request->out, host, link, usage);
+	return sets_request_part(request);
+}
+
+static int serve_links(struct sets_request *request)
+{
+	return sets_hosts_each(put_link, request);
+}
+
 static const struct sets_handler handlers[] = {
+	{SETS_OP_LINKS, serve_links},
 	{SETS_OP_STATUS, serve_status},
 	{SETS_OP_STOP, serve_stop},
 	{SETS_OP_CLEAR_CACHE, serve_clear},

@@ -6,11 +6,11 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define WINDOW_MAX (32 << 20)
+#define WINDOW_MAX (128 << 20)
 #define WINDOW_MIN (256 << 10)
 #define SAVE_EVERY (16 << 20)
 /* A file that could never fit is not allowed to push everything else out of the cache. */
-#define PASSING_MAX (128 << 20)
+#define PASSING_MAX (256 << 20)
 
 struct sets_source *sets_source_new(struct sets_origin *origin, struct sets_call *call,
 				    const char *path, unsigned flags)

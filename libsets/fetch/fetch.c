@@ -5,10 +5,13 @@
 
 #include "base/map.h"
 #include "base/settings.h"
+#include "base/value.h"
+#include "fetch/limit.h"
 #include "fetch/node.h"
 #include "name/cue.h"
 
 #include <errno.h>
+#include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -128,6 +131,7 @@ struct sets_store *sets_fetch_origin(struct sets_call *call, const struct sets_n
 		sets_fail(call, ENOTSUP, "this version has no %s store", name->scheme->name);
 	if (!remote || load_settings(call, &settings))
 		return NULL;
+	sets_limit_set(settings.bwlimit);
 	char *id = make_id(call, remote, parts);
 	pthread_mutex_lock(&lock);
 	struct sets_origin *origin = id ? sets_map_get(&origins, id) : NULL;
@@ -154,6 +158,21 @@ struct sets_store *sets_fetch_origin(struct sets_call *call, const struct sets_n
 	return origin ? &origin->store : NULL;
 }
 
+static int add_host_line(const char *host, const struct sets_link *link,
+			 const struct sets_usage *usage, void *text)
+{
+	char size[SETS_SIZE_TEXT];
+
+	if (!usage->job)
+		sets_buf_printf(text,
+				"%s: %" PRId64 " requests, %s fetched, %" PRId64
+				" in flight, window %" PRId64 "\n",
+				host, usage->tally.requests,
+				sets_size_text(usage->tally.fetched, size), usage->active,
+				link->requests);
+	return 0;
+}
+
 void sets_fetch_status(struct sets_buf *text)
 {
 	struct sets_call own = {0};
@@ -163,7 +182,7 @@ void sets_fetch_status(struct sets_buf *text)
 		sets_buf_printf(text, "cache: %s\n", own.cause);
 	else
 		sets_cache_status(text);
-	sets_hosts_status(text);
+	sets_hosts_each(add_host_line, text);
 }
 
 int sets_fetch_clear(struct sets_call *call)

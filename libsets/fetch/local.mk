@@ -3,7 +3,9 @@ libserver_la_SOURCES += \
 	libsets/fetch/body.c libsets/fetch/body.h libsets/fetch/pull.c libsets/fetch/reader.c \
 	libsets/fetch/cache.c libsets/fetch/cache.h libsets/fetch/entry.c libsets/fetch/shelf.h \
 	libsets/fetch/fetch.c libsets/fetch/fetch.h \
-	libsets/fetch/host.c libsets/fetch/host.h \
+	libsets/fetch/host.c libsets/fetch/host.h libsets/fetch/limit.c libsets/fetch/limit.h \
+	libsets/fetch/queue.c libsets/fetch/queue.h libsets/fetch/retry.c \
+	libsets/fetch/share.c libsets/fetch/share.h \
 	libsets/fetch/listing.c libsets/fetch/node.c libsets/fetch/node.h libsets/fetch/store.c \
 	libsets/fetch/ranges.c libsets/fetch/ranges.h \
 	libsets/fetch/window.c libsets/fetch/window.h

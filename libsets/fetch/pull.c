@@ -108,6 +108,8 @@ static int take_answer(struct sets_get *get, struct sets_call *call,
 			begin_stream(pull);
 		if (entry->stat.size != SETS_NO_SIZE && pull->end > entry->stat.size)
 			pull->end = entry->stat.size;
+		sets_host_answered(pull->source->origin->host, &pull->turn,
+				   pull->end == INT64_MAX ? -1 : pull->end - pull->at);
 	}
 	pthread_cond_broadcast(&node->news);
 	pthread_mutex_unlock(&node->lock);
@@ -132,7 +134,8 @@ static int take_data(struct sets_get *get, struct sets_call *call, const void *b
 	struct sets_node *node = pull->source->node;
 	int64_t start = pull->at, end = start + (int64_t)length;
 
-	sets_host_count(pull->source->origin->host, length);
+	if (sets_host_received(pull->source->origin->host, call, &pull->turn, (int64_t)length))
+		return -1;
 	pull->at = end;
 	pthread_mutex_lock(&node->lock);
 	int result = await_reader(pull, call);
@@ -242,7 +245,8 @@ struct sets_pull *sets_pull_start(struct sets_source *source, struct sets_call *
 			.source = source,
 			.body = body,
 			.call = *source->call,
-			.turn.urgency = urgency,
+			.turn = {.urgency = urgency,
+				 .size = opening ? -1 : range.end - range.start},
 			.next = range.start,
 			.end = range.end,
 			.references = 2,

@@ -73,8 +73,8 @@ static struct sets_range first_gap(const struct sets_body *body, struct sets_ran
 static void fetch_ahead(struct reader *self, struct sets_range range, bool needed)
 {
 	struct sets_body *body = self->body;
-	int64_t piece = least(PIECE_MAX, (range.end - range.start) / 4 + SETS_BLOCK);
 	struct sets_call unheard;
+	struct sets_link link;
 
 	if (range.end > body->wanted) {
 		body->wanted = range.end;
@@ -83,8 +83,11 @@ static void fetch_ahead(struct reader *self, struct sets_range range, bool neede
 	}
 	if (body->streams || body->entry->stat.size == SETS_NO_SIZE)
 		return;
-	if (needed)
-		piece = least(PIECE_MAX, range.end - range.start);
+	sets_host_link(self->source->origin->host, &link);
+	int64_t piece =
+		least(link.piece, needed ? INT64_MAX : (range.end - range.start) / 4 + SETS_BLOCK);
+	/* Twice the window keeps it full while the oldest piece is still arriving. */
+	range.end = least(range.end, range.start + 2 * link.bytes + 4 * piece);
 	for (;;) {
 		struct sets_range gap = first_gap(body, range);
 
@@ -183,7 +186,8 @@ static void join_unread(struct reader *self)
 {
 	int64_t size = self->file.stat.size;
 
-	self->allowance = least(size == SETS_NO_SIZE ? INT64_MAX : size, sets_body_window() / 4);
+	self->allowance = least(size == SETS_NO_SIZE ? INT64_MAX : size,
+				least(PIECE_MAX, sets_body_window() / 4));
 	if (self->allowance <= FIRST_RANGE)
 		return;
 	pthread_mutex_lock(&unread_lock);

@@ -3,6 +3,8 @@
 
 #include "fetch/node.h"
 
+#include "fetch/limit.h"
+
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
@@ -230,7 +232,9 @@ static int origin_commit(struct sets_store *store, struct sets_call *call, const
 			 const struct sets_change *change, struct sets_stat *st)
 {
 	struct sets_change plain = *change;
+	struct sets_limited limited;
 
+	plain.content = sets_limit_upload(&limited, plain.content);
 	if (plain.base)
 		plain.base = sets_version_plain(plain.base);
 	return perform(store, call,

@@ -2,27 +2,52 @@
 
 #include "fetch/window.h"
 
-#define START 16
-/* Until a server objects, a window quadruples in a round trip: short jobs have few to spare. */
-#define GROWTH 3
-/* After that, it tries one more after this many full windows. */
+#include "base/call.h"
+
+#define FIRST_REQUESTS 16
+/* After a refusal, one more request is tried after this many full windows. */
 #define CAUTION 2
+
+/* With no evidence the link is taken to be fat: a thin one shows itself with the first block. */
+#define FIRST_BYTES (16 << 20)
+#define LEAST_BYTES (64 << 10)
+#define MOST_BYTES (96 << 20)
+#define LEAST_PIECE (64 << 10)
+#define MOST_PIECE (8 << 20)
+/* Below this, the scheduling of threads is the latency. */
+#define LEAST_BASE (20 * SETS_MS)
+#define ROUNDS_BETWEEN_PROBES 8
+
+static int64_t clamp(double value, int64_t low, int64_t high)
+{
+	return value < (double)low ? low : value > (double)high ? high : (int64_t)value;
+}
+
+static double seconds(int64_t time)
+{
+	return (double)time / SETS_SECOND;
+}
+
+static double base_seconds(const struct sets_window *window)
+{
+	return seconds(window->base > LEAST_BASE ? window->base : LEAST_BASE);
+}
 
 void sets_window_init(struct sets_window *window)
 {
-	*window = (struct sets_window){.limit = START};
+	*window = (struct sets_window){
+		.requests = FIRST_REQUESTS, .bytes = FIRST_BYTES, .starting = true};
 }
 
-void sets_window_grow(struct sets_window *window, unsigned most)
+void sets_window_succeed(struct sets_window *window, unsigned most, bool others_wait)
 {
+	/* A short job has no round trips to spend on growing, so a server is taken at its word. */
 	if (!window->cut_at) {
-		window->limit += GROWTH;
-	} else if (++window->credit >= CAUTION * window->limit) {
+		window->requests = most;
+	} else if (others_wait && ++window->credit >= CAUTION * window->requests) {
 		window->credit = 0;
-		window->limit++;
+		window->requests += window->requests < most;
 	}
-	if (window->limit > most)
-		window->limit = most;
 }
 
 void sets_window_cut(struct sets_window *window, unsigned active, int64_t began, int64_t now)
@@ -30,6 +55,104 @@ void sets_window_cut(struct sets_window *window, unsigned active, int64_t began,
 	/* Those that were already on their way say nothing about the smaller window. */
 	if (began < window->cut_at)
 		return;
-	unsigned half = (active < window->limit ? active : window->limit) / 2;
-	*window = (struct sets_window){.limit = half ? half : 1, .cut_at = now};
+	unsigned half = (active < window->requests ? active : window->requests) / 2;
+	window->requests = half ? half : 1;
+	window->credit = 0;
+	window->cut_at = now;
+}
+
+void sets_window_answer(struct sets_window *window, int64_t latency)
+{
+	window->round.answer_time += latency;
+	window->round.answers++;
+	if (!window->latency || latency < window->latency) {
+		if (window->base == window->latency)
+			window->base = latency;
+		window->latency = latency;
+	}
+}
+
+void sets_window_glimpse(struct sets_window *window, int64_t bytes, int64_t duration)
+{
+	double rate = (double)bytes / seconds(duration + 1);
+
+	/* So short a time shows only that the link is not thin. */
+	if (window->last_rate > 0 || rate <= window->rate || duration < SETS_MS)
+		return;
+	window->rate = rate;
+	window->bytes = clamp(3 * rate * base_seconds(window), 2 * LEAST_BYTES, 2 * FIRST_BYTES);
+}
+
+/* The next window, after a round in which this one was always full. */
+static double judge(struct sets_window *window, double rate)
+{
+	double bytes = (double)window->bytes, last = (double)window->last_bytes;
+	double latency = bytes / rate, base = base_seconds(window);
+
+	if (bytes < last && rate < 0.88 * window->last_rate &&
+	    latency > 0.88 * last / window->last_rate) {
+		window->base = (int64_t)(latency * SETS_SECOND);
+		window->starting = true;
+		return 1.5 * last;
+	}
+	if (latency <= 1.2 * base)
+		return bytes * (window->starting && latency <= 1.05 * base ? 3 : 1.25);
+	if (bytes > last && last > 0 && rate > 1.15 * window->last_rate &&
+	    rate / window->last_rate > 0.8 * bytes / last)
+		return 2 * bytes;
+	window->starting = false;
+	if (rate < 0.6 * window->last_rate)
+		return bytes / 2;
+	if (latency > 1.7 * base)
+		return latency > 2.8 * base ? bytes / 2 : 1.4 * rate * base;
+	/* A server may give each request only so much, whatever the link could carry. */
+	return ++window->steady % ROUNDS_BETWEEN_PROBES ? bytes : 1.4 * bytes;
+}
+
+static void end_round(struct sets_window *window, int64_t now)
+{
+	const struct sets_round *round = &window->round;
+	double rate = (double)round->delivered / seconds(now - round->began);
+
+	if (round->answers && round->answer_time / round->answers < window->base / 2)
+		window->base = round->answer_time / round->answers;
+	if (round->slack) {
+		window->rate = rate > window->rate ? rate : window->rate;
+		return;
+	}
+	int64_t bytes = clamp(judge(window, rate), LEAST_BYTES, MOST_BYTES);
+	window->rate = rate;
+	window->last_rate = rate;
+	window->last_bytes = window->bytes;
+	if (bytes != window->bytes)
+		window->settled_at = now + (int64_t)((double)window->bytes / rate * SETS_SECOND);
+	window->bytes = bytes;
+}
+
+void sets_window_deliver(struct sets_window *window, int64_t bytes, bool full, int64_t now)
+{
+	struct sets_round *round = &window->round;
+
+	if (!round->began || now < window->settled_at) {
+		*round = (struct sets_round){.began = now};
+		return;
+	}
+	round->delivered += bytes;
+	round->slack |= !full;
+	/* Replies come in bursts a latency apart, and a round must span some of them. */
+	if (seconds(now - round->began) < 2 * base_seconds(window) ||
+	    (!round->slack && round->delivered < 2 * window->bytes &&
+	     round->delivered < window->bytes / 2 + 4 * sets_window_piece(window)))
+		return;
+	end_round(window, now);
+	*round = (struct sets_round){.began = now};
+}
+
+int64_t sets_window_piece(const struct sets_window *window)
+{
+	double time = seconds(window->latency / 4 > LEAST_BASE / 2 ? window->latency / 4
+								   : LEAST_BASE / 2);
+	double piece = window->rate * time, least = (double)window->bytes / 16;
+
+	return clamp(window->starting && piece < least ? least : piece, LEAST_PIECE, MOST_PIECE);
 }

@@ -24,12 +24,23 @@ static int apply_max_age(struct sets_call *call, const char *value)
 	return 0;
 }
 
+static int apply_tickets(struct sets_call *call, const char *value)
+{
+	int64_t tickets;
+
+	if (sets_parse_number(value, 1, 1000000, &tickets))
+		return -1;
+	call->tickets = (unsigned)tickets;
+	return 0;
+}
+
 static const struct {
 	int (*apply)(struct sets_call *call, const char *value);
 	const char *takes;
 } settings[SETS_CUES] = {
 	[SETS_CUE_QUERY] = {apply_query, ""},
 	[SETS_CUE_MAX_AGE] = {apply_max_age, "a number of seconds"},
+	[SETS_CUE_TICKETS] = {apply_tickets, "a number from 1 to 1000000"},
 };
 
 int sets_cue_apply(struct sets_call *call, enum sets_cue cue, const char *value)

@@ -13,6 +13,7 @@ void sets_msg_put_terms(struct sets_msg *msg, const struct sets_call *call)
 	sets_msg_put(msg, call->fresh_after);
 	sets_msg_put(msg, call->urgency);
 	sets_msg_put(msg, call->width);
+	sets_msg_put(msg, call->tickets);
 }
 
 void sets_msg_get_terms(struct sets_msg *msg, struct sets_call *call)
@@ -23,6 +24,9 @@ void sets_msg_get_terms(struct sets_msg *msg, struct sets_call *call)
 	call->fresh_after = sets_msg_get(msg);
 	call->urgency = (uint64_t)sets_msg_get(msg) % SETS_URGENCIES;
 	call->width = (unsigned)sets_msg_get(msg);
+
+	unsigned tickets = (unsigned)sets_msg_get(msg);
+	call->tickets = tickets ? tickets : call->tickets;
 }
 
 void sets_msg_put_stat(struct sets_msg *msg, const struct sets_stat *st)
