@@ -9,8 +9,8 @@
 #define IDENTITY_MAX (1 << 20)
 
 static const struct sets_remote *const remotes[] = {
-	&sets_remote_http,
-	&sets_remote_https,
+	&sets_remote_http, &sets_remote_https, &sets_remote_dav,  &sets_remote_davs,
+	&sets_remote_ftp,  &sets_remote_s3,    &sets_remote_sftp,
 };
 
 const struct sets_remote *sets_remote_find(const struct sets_scheme *scheme)
@@ -56,4 +56,11 @@ char *sets_asker_file(const struct sets_call *call, const char *variable, const 
 	if (path)
 		return sets_path_join(*path != '/' && call->cwd ? call->cwd : "", path);
 	return home && in_home ? sets_path_join(home, in_home) : NULL;
+}
+
+void sets_remote_make_printable(char *text)
+{
+	for (; *text; text++)
+		if ((unsigned char)*text < ' ' || *text == 0x7f)
+			*text = ' ';
 }

@@ -83,4 +83,7 @@ void sets_identify_file(const char *path, struct sets_buf *identity);
  */
 char *sets_asker_file(const struct sets_call *call, const char *variable, const char *in_home);
 
+/* Blank the control characters in words that came from a server. */
+void sets_remote_make_printable(char *text);
+
 #endif

@@ -48,12 +48,18 @@ static bool is_encoded(const struct sets_transfer *reply)
 			     !is_named_gzip(sets_transfer_url(reply))));
 }
 
-static int64_t header_time(const struct sets_transfer *reply, const char *name)
+int64_t sets_http_time(const char *text)
 {
-	const char *text = sets_transfer_header(reply, name);
 	time_t time = text ? curl_getdate(text, NULL) : -1;
 
 	return time < 0 || time > INT64_MAX / SETS_SECOND ? SETS_NO_TIME : time * SETS_SECOND;
+}
+
+int64_t sets_http_now(const struct sets_transfer *reply)
+{
+	int64_t now = sets_http_time(sets_transfer_header(reply, "Date"));
+
+	return now != SETS_NO_TIME ? now : sets_wall() / SETS_SECOND * SETS_SECOND;
 }
 
 /* "bytes FIRST-LAST/SIZE", where a star may stand for the range or the size. */
@@ -103,7 +109,7 @@ const char *sets_http_tag(const char *version)
 void sets_http_describe(const struct sets_transfer *reply, struct sets_stat *st)
 {
 	const char *length = sets_transfer_header(reply, "Content-Length");
-	int64_t first, now = header_time(reply, "Date");
+	int64_t first;
 
 	sets_stat_init(st, S_IFREG);
 	if (sets_transfer_status(reply) == 206)
@@ -112,9 +118,8 @@ void sets_http_describe(const struct sets_transfer *reply, struct sets_stat *st)
 		sets_parse_number(length, 0, INT64_MAX, &st->size);
 	if (is_encoded(reply))
 		st->size = SETS_NO_SIZE;
-	st->mtime = header_time(reply, "Last-Modified");
-	sets_http_version(st, sets_transfer_header(reply, "ETag"),
-			  now != SETS_NO_TIME ? now : sets_wall() / SETS_SECOND * SETS_SECOND);
+	st->mtime = sets_http_time(sets_transfer_header(reply, "Last-Modified"));
+	sets_http_version(st, sets_transfer_header(reply, "ETag"), sets_http_now(reply));
 }
 
 /* A part of a file is of use only if it can be placed, and its fellows told from another version's.

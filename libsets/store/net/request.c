@@ -11,6 +11,8 @@
 #include <time.h>
 
 #define REDIRECTS_MAX 20
+/* A longer body waits a round trip to hear that the server wants it. */
+#define WORTH_ASKING (1 << 20)
 
 static const struct {
 	long status;
@@ -25,6 +27,7 @@ static const struct {
 	{405, "Method Not Allowed", EPERM, false},
 	{407, "Proxy Authentication Required", EACCES, false},
 	{408, "Request Timeout", EIO, true},
+	{409, "Conflict", EIO, false},
 	{410, "Gone", ENOENT, false},
 	{412, "Precondition Failed", ESTALE, false},
 	{413, "Content Too Large", EFBIG, false},
@@ -85,6 +88,8 @@ static struct sets_transfer *send_once(struct sets_call *call, const struct sets
 		sets_transfer_set_user(transfer, request->user);
 	if (request->upload.file)
 		sets_transfer_set_upload(transfer, &request->upload);
+	if (request->upload.length >= 0 && request->upload.length < WORTH_ASKING)
+		sets_transfer_add_header(transfer, "Expect:");
 	curl_easy_setopt(handle, CURLOPT_HTTPAUTH, authentication);
 	if (request->method && !strcmp(request->method, "HEAD"))
 		curl_easy_setopt(handle, CURLOPT_NOBODY, 1L);

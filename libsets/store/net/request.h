@@ -34,6 +34,12 @@ int sets_http_fail(struct sets_call *call, const struct sets_transfer *reply);
 /* What a 200 or 206 says of the whole file. Its size is unknown if the body needs decoding. */
 void sets_http_describe(const struct sets_transfer *reply, struct sets_stat *st);
 
+/* An HTTP date, which may be NULL; or SETS_NO_TIME. */
+int64_t sets_http_time(const char *text);
+
+/* When the reply was made, by the server's clock if it says. */
+int64_t sets_http_now(const struct sets_transfer *reply);
+
 /* The entity tag, with its quotes, in a version that sets_http_describe() made; or NULL. */
 const char *sets_http_tag(const char *version);
 

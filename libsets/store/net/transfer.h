@@ -5,9 +5,7 @@
 #ifndef SETS_STORE_NET_TRANSFER_H
 #define SETS_STORE_NET_TRANSFER_H
 
-#include "store/store.h"
-
-#include <curl/curl.h>
+#include "store/net/handle.h"
 
 struct sets_transfer;
 
@@ -40,10 +38,10 @@ long sets_transfer_status(const struct sets_transfer *transfer);
 const char *sets_transfer_header(const struct sets_transfer *transfer, const char *name);
 const char *sets_transfer_url(const struct sets_transfer *transfer);
 
+/* Go on as if the reply lacked this header. */
+void sets_transfer_hide_header(struct sets_transfer *transfer, const char *name);
+
 /* At any point. Takes NULL. */
 void sets_transfer_free(struct sets_transfer *transfer);
-
-/* The `identify` of a store that uses these. */
-void sets_transfer_identify(const struct sets_call *call, struct sets_buf *identity);
 
 #endif
