@@ -17,7 +17,7 @@ percent() { awk -v a="$(stat -c %s "$1")" -v b="$(stat -c %s peer.zst)" 'BEGIN {
 
 sequential() {
 	local ours theirs
-	# shellcheck disable=SC2002 # the pipe is the peer
+	# shellcheck disable=SC2002,SC2317 # the pipe is the peer, and seconds calls it
 	pack() { cat text | zstd -q >piped.zst; }
 	table '100 MiB, with the daemon running'
 	put blocks

@@ -1,4 +1,4 @@
-/* The calls that only working copies need wrapped: resizing, locking, and status flags. */
+/* The calls that only working copies need wrapped: resizing, locking, msync and status flags. */
 #include "config.h"
 
 #include "shim/write.h"
@@ -7,7 +7,10 @@
 
 #include <stdarg.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
+#include <sys/sysmacros.h>
 
 #define SECOND 1000000000
 #define STREAM_NO_READS 4 /* glibc's _IO_NO_READS */
@@ -154,6 +157,44 @@ EXPORT int lockf(int fd, int command, off_t length)
 	return range.l_type == F_UNLCK ? 0 : sets_refuse(EACCES);
 }
 TWIN(lockf, lockf64);
+
+/* Mappings */
+
+/* Commit each copy that is mapped between two addresses. */
+static int commit_mapped(uintptr_t from, uintptr_t to)
+{
+	FILE *maps = REAL(fopen)("/proc/self/maps", "re");
+	char *line = NULL, *at;
+	size_t room = 0;
+	int result = maps ? 0 : -1;
+
+	/* A line is: start-end permissions offset major:minor inode name. */
+	while (!result && getline(&line, &room, maps) > 0) {
+		uintptr_t start = strtoul(line, &at, 16), end = strtoul(at + 1, &at, 16);
+		if (start >= to || end <= from || strncmp(at, " rw-s ", 6) ||
+		    !strstr(at, " /memfd:" SETS_COPY_LABEL))
+			continue;
+		struct sets_held held;
+		strtoul(at + 6, &at, 16);
+		unsigned long major = strtoul(at, &at, 16), minor = strtoul(at + 1, &at, 16);
+		held.raw.st_dev = makedev(major, minor);
+		held.raw.st_ino = strtoul(at, NULL, 10);
+		result = sets_write_ask(&held, SETS_OP_WRITE_COMMIT, 0, 0);
+	}
+	free(line);
+	if (maps)
+		fclose(maps);
+	return result;
+}
+
+EXPORT int msync(void *address, size_t length, int flags)
+{
+	if (REAL(msync)(address, length, flags))
+		return -1;
+	if (!(flags & MS_SYNC) || !(sets_holding & WRITTEN_KINDS))
+		return 0;
+	return commit_mapped((uintptr_t)address, (uintptr_t)address + length);
+}
 
 /* Streams */
 

@@ -43,6 +43,10 @@ enum sets_settlement {
 /* Set by `sets run`, so that it is told of its own command's failures and not of others'. */
 #define SETS_RUN_VARIABLE "SETS_RUN"
 
+/* The name of a copy's memfd starts with this. */
+#define SETS_COPY_LABEL "sets-write:"
+
+/* A writer tells the daemon each time that a file has grown by this much. */
 #define SETS_WRITE_STEP (INT64_C(8) << 20)
 
 /* The status flag of a write-only descriptor that the program opened for reading too. */

@@ -89,7 +89,8 @@ def temporary():
     fd, name = tempfile.mkstemp(dir=".")
     os.write(fd, b"kept")
     os.lseek(fd, 1, os.SEEK_SET)
-    print(os.read(fd, 100), os.lseek(fd, 0, os.SEEK_CUR), fcntl.fcntl(fd, fcntl.F_GETFL) & os.O_ACCMODE)
+    print(os.read(fd, 100), os.lseek(fd, 0, os.SEEK_CUR))
+    print(fcntl.fcntl(fd, fcntl.F_GETFL) & os.O_ACCMODE)
     libc.fdopen.restype = ctypes.c_void_p
     stream = ctypes.c_void_p(libc.fdopen(fd, b"r+"))
     libc.rewind(stream)
@@ -102,7 +103,8 @@ def renamed():
     os.mkdir("d")
     put("d/old", b"old ")
     put("victim", b"victim ")
-    old, new, victim = (os.open(n, os.O_RDWR | os.O_CREAT | os.O_APPEND, 0o644) for n in ("d/old", "d/new", "victim"))
+    flags = os.O_RDWR | os.O_CREAT | os.O_APPEND
+    old, new, victim = (os.open(n, flags, 0o644) for n in ("d/old", "d/new", "victim"))
     os.write(new, b"new ")
     os.rename("d", "e")
     os.rename("e/new", "victim")
@@ -227,9 +229,37 @@ def escaping():
     put("f", pattern(6 * MB))
     plain = {k: v for k, v in os.environ.items() if k != "LD_PRELOAD"}
     with open("f", "r+b") as file:
-        subprocess.run(["dd", "bs=1", "seek=5000", "conv=notrunc", "status=none"], input=b"raw", stdout=file, env=plain, check=True)
+        command = ["dd", "bs=1", "seek=5000", "conv=notrunc", "status=none"]
+        subprocess.run(command, input=b"raw", stdout=file, env=plain, check=True)
     with open("f", "ab") as file:
         subprocess.run(["echo", "raw"], stdout=file, env=plain, check=True)
+
+
+def synced():
+    """Sync files in each way, and then kill the daemon and this process."""
+    fd = os.open("mapped", os.O_RDWR | os.O_CREAT, 0o644)
+    os.ftruncate(fd, 6)
+    memory = mmap.mmap(fd, 6)
+    memory[:] = b"msync\n"
+    memory.flush()
+    os.write(os.open("direct", os.O_WRONLY | os.O_CREAT | os.O_DSYNC, 0o644), b"O_DSYNC\n")
+    fd = os.open("data", os.O_WRONLY | os.O_CREAT, 0o644)
+    os.write(fd, b"fdatasync\n")
+    os.fdatasync(fd)
+    with open(os.environ["SETS_HOME"] + "/run/pid") as pid:
+        os.kill(int(pid.read()), 9)
+    os.kill(os.getpid(), 9)
+
+
+def bypassing():
+    """Write to a page that is not there, straight through libc."""
+    put("f", pattern(6 * MB))
+    fd = os.open("f", os.O_WRONLY)
+    os.write(fd, b"seen")
+    ctypes.CDLL("libc.so.6").pwrite(fd, b"unseen", ctypes.c_size_t(6), ctypes.c_long(MB))
+    attempt(os.close, fd)
+    with open("f", "rb") as file:
+        print(file.read() == b"seen" + pattern(6 * MB)[4:])
 
 
 globals()[sys.argv[1]]()

@@ -20,6 +20,15 @@ load place
 	kill -KILL "$(cat paused)"
 }
 
+@test "what was synced survives the daemon and the writer" {
+	run -137 inside 'exec python3 "$suite/calls.py" synced'
+	same "$(stored mapped) $(stored direct) $(stored data)" 'msync O_DSYNC fdatasync'
+}
+
+@test "a write that bypasses the shim fails, and harms nothing else" {
+	same "$(inside 'python3 "$suite/calls.py" bypassing')" $'close EIO\nTrue'
+}
+
 @test "a log that stays open is stored by itself, or on a server by sets sync" {
 	until_pause 'exec 3>>log; echo one >&3; pause; echo two >&3; pause'
 	! has local || eventually is_stored log one

@@ -56,3 +56,12 @@ check_layout() {
 	done
 	same "$(inside 'cat old')" a
 }
+
+@test "tail -f follows a log, small or big" {
+	inside 'seq 3 >small; seq 900000 >big'
+	start_inside 'exec tail -qf -n1 -s0.05 small big >"$outside/followed"'
+	eventually grep -qs 900000 followed
+	inside 'echo more >>small; echo later >>big'
+	eventually grep -q later followed
+	eventually grep -q more followed
+}

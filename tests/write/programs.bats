@@ -1,6 +1,6 @@
 #!/usr/bin/env bats
 # Real programs save as they do in a plain directory. See suite.bash.
-# shellcheck disable=SC2016 # the code is expanded where it runs
+# shellcheck disable=SC2016,SC2154 # the code is expanded where it runs; suite.bash sets the names
 
 load place
 
@@ -130,5 +130,6 @@ count_in_two_processes() {
 	start_inside 'exec 3>f; echo early >&3; touch "$outside/ready"; exec sleep 100'
 	eventually test -e ready
 	same "$(inside 'ls; stat -c %s f; cat f')" $'f\n6\nearly'
+	same "$(scat "$view/f"), $(sgrep -c early "$view/*")" "early, $view/f:1"
 	contains "$(sets status)" "writing: $view/f"
 }

@@ -33,11 +33,13 @@ def both(label, function):
 def same(label, function):
     plain, view = both(label, function)
     if plain != view:
-        sys.exit("\n".join(history[-40:]) + f"\nseed {seed}: {str(view)[:200]}, not {str(plain)[:200]}")
+        print(*history[-40:], sep="\n", file=sys.stderr)
+        sys.exit(f"seed {seed}: {str(view)[:200]}, not {str(plain)[:200]}")
 
 
 def on_names(function, *names, then=()):
-    same(f"{function.__name__} {names} {then}", lambda side: function(*(f"{roots[side]}/{n}" for n in names), *then))
+    paths = [[f"{root}/{name}" for name in names] for root in roots]
+    same(f"{function.__name__} {names} {then}", lambda side: function(*paths[side], *then))
 
 
 def on_descriptor(function, *arguments):
@@ -62,7 +64,7 @@ def do_open():
     flags = chance.choice([os.O_WRONLY, os.O_RDWR, os.O_RDWR])
     for flag, odds in (os.O_CREAT, 0.8), (os.O_TRUNC, 0.15), (os.O_APPEND, 0.25), (os.O_EXCL, 0.1):
         flags |= flag if chance.random() < odds else 0
-    pair = both(f"open {name} {flags:o}", lambda side: os.open(f"{roots[side]}/{name}", flags, 0o644))
+    pair = both(f"open {name} {flags:o}", lambda i: os.open(f"{roots[i]}/{name}", flags, 0o644))
     if all(isinstance(fd, int) for fd in pair):
         opened.append(pair)
     same(f"  = {pair}", lambda side: isinstance(pair[side], int) or pair[side])
@@ -72,6 +74,10 @@ def do_close():
     if opened:
         pair = opened.pop(chance.randrange(len(opened)))
         same(f"close {pair}", lambda side: os.close(pair[side]))
+
+
+def do_chmod():
+    on_names(os.chmod, chance.choice(FILES), then=[chance.choice([0o600, 0o755])])
 
 
 def content(path):
@@ -95,7 +101,8 @@ def size(fd):
 def unname(function, *names):
     """Writes to an open file cannot follow it to a hard link that has not been used."""
     path = f"{roots[0]}/{names[-1]}"
-    in_use = os.path.exists(path) and any(os.path.samestat(os.stat(path), os.fstat(fd)) for fd, _ in opened)
+    inodes = [os.fstat(fd).st_ino for fd, _ in opened]
+    in_use = os.path.exists(path) and os.stat(path).st_ino in inodes
     if not in_use or os.stat(path).st_nlink == 1:
         on_names(function, *names)
 
@@ -121,7 +128,7 @@ ACTIONS = [
     (1, lambda: on_names(os.mkdir, chance.choice(DIRS))),
     (1, lambda: on_names(os.rmdir, chance.choice(DIRS))),
     ("links" not in lacks, lambda: on_names(os.link, *chance.sample(FILES, 2))),
-    ("modes" not in lacks, lambda: on_names(os.chmod, chance.choice(FILES), then=[chance.choice([0o600, 0o755])])),
+    ("modes" not in lacks, do_chmod),
 ]
 
 weights, actions = zip(*ACTIONS)

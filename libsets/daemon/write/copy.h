@@ -31,7 +31,6 @@
 #define SETS_COPY_SMALL (INT64_C(4) << 20)     /* up to here, a file is loaded when it is opened */
 #define SETS_COPY_AHEAD (INT64_C(48) << 20)    /* unstored bytes at which a writer must wait */
 #define SETS_COPY_WHOLE_MAX (INT64_C(4) << 30) /* the most that is loaded for a map or a lock */
-#define SETS_COPY_LABEL "sets-write:"	       /* a memfd's name is this and the file's */
 
 static inline int64_t sets_page_floor(int64_t offset)
 {

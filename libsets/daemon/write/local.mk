@@ -23,3 +23,7 @@ libserver_la_SOURCES += \
 libserver_la_LIBADD += $(CRYPTO_LIBS)
 sets_SOURCES += bin/sets/sync.c bin/sets/sync.h
 dist_man_MANS += man/sets-sync.1
+
+UNIT_TESTS += tests/unit/extents
+tests_unit_extents_SOURCES = tests/unit/extents.c
+tests_unit_extents_LDADD = $(UNIT_LDADD)

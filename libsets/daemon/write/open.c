@@ -124,8 +124,9 @@ static int create(struct sets_call *call, const struct sets_opening *opening,
 	char *parent = strndup(place->path, slash ? slash - place->path : 0);
 	struct sets_stat st;
 
-	int result = parent ? sets_store_stat(place->store, call, parent, SETS_STAT_TYPE, &st)
-			    : sets_fail_errno(call, ENOMEM);
+	if (!parent)
+		return sets_fail_errno(call, ENOMEM);
+	int result = sets_store_stat(place->store, call, parent, SETS_STAT_TYPE, &st);
 	free(parent);
 	if (result)
 		return -1;
@@ -279,7 +280,7 @@ static int add_writer(struct sets_copy *copy, struct sets_call *call,
 	sets_copies_unlock();
 	if (!copy->writing && begin_writing(copy, call, flags))
 		return -1;
-	copy->appended |= (flags & (O_APPEND | O_TRUNC)) == O_APPEND;
+	copy->appended |= (flags & (O_APPEND | O_TRUNC | O_EXCL)) == O_APPEND;
 	if ((flags & O_TRUNC) && sets_copy_resize(copy, call, 0))
 		return -1;
 	copy->rewritten |= !(flags & O_APPEND);

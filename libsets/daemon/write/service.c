@@ -347,10 +347,19 @@ static bool busy(void)
 static void stop(void)
 {
 	struct sets_call call;
+	size_t count;
 
 	sets_tending_stop();
 	sets_call_init(&call);
 	sync_copies(&call, NULL, NULL, NULL);
+	struct sets_copy **left = sets_copies_pick(&call, is_writing, NULL, &count);
+	for (size_t i = 0; i < count; i++) {
+		sets_copy_take(left[i], &call);
+		sets_stream_cancel(left[i]);
+		sets_copy_give(left[i]);
+		sets_copy_release(left[i]);
+	}
+	free(left);
 	sets_roster_stop();
 }
 

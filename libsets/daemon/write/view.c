@@ -221,8 +221,10 @@ static int view_open(struct sets_store *store, struct sets_call *call, const cha
 		sets_copies_unlock();
 		return 0;
 	}
-	if ((*file = malloc(sizeof(live)))) {
-		memcpy(*file, &live, sizeof(live));
+	struct live *made = malloc(sizeof(*made));
+	if (made) {
+		*made = live;
+		*file = &made->file;
 		return 0;
 	}
 	sets_copy_release(live.copy);
@@ -343,10 +345,11 @@ static int settle(struct move *move, struct sets_call *call, const struct sets_c
 {
 	for (size_t i = 0; i < move->count; i++) {
 		struct sets_copy *copy = move->copies[i];
-		if ((copy != doomed || !copy->exists || copy->stored.nlink > 1) &&
+		bool going = doomed && copy == doomed;
+		if ((!going || !copy->exists || copy->stored.nlink > 1) &&
 		    sets_copy_commit(copy, call, SETS_COMMIT_PLAIN))
 			return -1;
-		if (copy == doomed && copy->absent.count)
+		if (going && copy->absent.count)
 			sets_copy_need_base(copy, call);
 		move->current[i] = sets_copy_is_current(copy, call);
 	}
