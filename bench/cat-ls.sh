@@ -28,3 +28,13 @@ compare "ls -lR, $(find tree -type f | wc -l) files" ls '-lR tree'
 compare 'ls -R, the same' ls '-R tree'
 BENCH_RUNS=100 compare 'ls -l, one directory of 570' ls '-l tree/1'
 BENCH_RUNS=300 compare 'ls -l, one file' ls '-l small'
+
+need nginx rclone
+start_nginx tree/1
+start_relay "$port" 50
+table 'The headers tree on nginx, 50 ms, cold'
+faster 'sls -lR against rclone lsl' "$(seconds -p cold sls -lR "$url/")" \
+	"$(seconds -n 1 rclone -q lsl --http-url "$url" :http:)" 1
+faster 'sets cp -r against rclone copy' "$(seconds -p 'cold; rm -rf copy' sets cp -r "$url/" copy)" \
+	"$(seconds -n 1 -p 'diff -r copy tree/1 && rm -r copy' \
+		rclone -q copy --transfers 64 --checkers 64 --http-no-head --http-url "$url" :http: copy)" 1
