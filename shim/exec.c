@@ -55,7 +55,7 @@ size_t sets_legacy_start(struct sets_legacy *legacy, char *const *argv, char *co
 
 char *const *sets_legacy_env(struct sets_legacy *legacy, char **room)
 {
-	if (!legacy->added[0])
+	if (!legacy->added[0] || !legacy->env)
 		return legacy->env;
 	char **end = mempcpy(room, legacy->env, legacy->count * sizeof(char *));
 	for (size_t i = 0; i < 2 && legacy->added[i]; i++)
@@ -257,7 +257,8 @@ static int execute_list(int (*how)(const char *, char *const *, char *const *), 
 		count++;
 	va_end(counted);
 
-	char *argv[count + 1];
+	char *argv[count + 2];
+	memset(argv, 0, sizeof(argv));
 	argv[0] = (char *)first;
 	for (size_t i = 1; i <= count; i++)
 		argv[i] = va_arg(more, char *);

@@ -229,8 +229,10 @@ int sets_before_exit(int status)
 	int (*last)(int) = NULL;
 
 	for (unsigned kind = 0; kind < SETS_KINDS; kind++) {
-		if ((waiting & 1U << kind) && kinds[kind]->exit != last) {
-			last = kinds[kind]->exit;
+		int (*tell)(int) = sets_ops_of(kind)->exit;
+
+		if ((waiting & 1U << kind) && tell && tell != last) {
+			last = tell;
 			status = last(status);
 		}
 	}

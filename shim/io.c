@@ -84,7 +84,7 @@ TWIN(__pread_chk, __pread64_chk);
 		struct sets_held held;                                                             \
 		sets_holds(fd, HELD_WITH(write), &held) && (valid)                                 \
 			? sets_ops_of(held.kind)->write(&held, parts, count, offset)               \
-			: real;                                                                    \
+			: (real);                                                                  \
 	})
 
 EXPORT ssize_t write(int fd, const void *bytes, size_t length)
@@ -161,7 +161,7 @@ TWIN(mmap, mmap64);
 	({                                                                                         \
 		struct sets_held held;                                                             \
 		sets_holds(fd, HELD_WITH(sync), &held) ? sets_ops_of(held.kind)->sync(&held)       \
-						       : real;                                     \
+						       : (real);                                   \
 	})
 
 EXPORT int fsync(int fd)
@@ -253,7 +253,7 @@ static bool refused_for_ours(const struct copy *copy)
 		const struct copy copy = {__VA_ARGS__};                                            \
 		struct sets_held held;                                                             \
 		bool by_hand = sets_holds(copy.out, HELD_WITH(write), &held);                      \
-		ssize_t copied = by_hand ? -1 : real;                                              \
+		ssize_t copied = by_hand ? -1 : (real);                                            \
 		copied < 0 && (by_hand || refused_for_ours(&copy)) ? copy_by_hand(&copy) : copied; \
 	})
 

@@ -8,7 +8,7 @@ libsets_la_SOURCES = $(NAME_FILES) $(WIRE_FILES) \
 	shim/start.c shim/stat.c shim/stdio.c shim/syscall.c shim/write.c shim/write.h \
 	shim/write_calls.c
 libsets_la_CFLAGS = $(PLAIN_CFLAGS) $(SHIM_SANITIZE) -fno-sanitize=nonnull-attribute \
-	-fvisibility=hidden -fno-delete-null-pointer-checks -Wno-nonnull-compare
+	-fvisibility=hidden -fno-delete-null-pointer-checks
 libsets_la_LDFLAGS = -module -avoid-version -shared -Wl,-z,defs -Wl,-z,noseparate-code -Wl,-Bsymbolic-functions \
 	-Wl,--version-script=$(srcdir)/shim/libsets.map
 libsets_la_LIBADD =

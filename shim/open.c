@@ -57,8 +57,8 @@ mode_t sets_masked(mode_t mode)
 /* These say so themselves, with posix_fadvise, but a round trip too late. */
 static bool reads_to_the_end(void)
 {
-	static const char *const programs[] = {"cat",	    "cp",	 "sort",      "cksum",
-					       "md5sum",    "sha1sum", "sha256sum", "sha512sum"};
+	static const char *const programs[] = {"cat",	 "cp",	    "sort",	 "cksum",
+					       "md5sum", "sha1sum", "sha256sum", "sha512sum"};
 
 	for (size_t i = 0; i < sizeof(programs) / sizeof(*programs); i++)
 		if (!strcmp(program_invocation_short_name, programs[i]))
@@ -78,7 +78,8 @@ int sets_target_open(const struct sets_target *target, int flags, mode_t mode)
 	sets_query_start(&query, SETS_OP_GUEST_OPEN, target);
 	sets_msg_put(&query.request, flags);
 	sets_msg_put(&query.request, takes_mode(flags) ? sets_masked(mode) : 0);
-	sets_msg_put(&query.request, (sets_stdio_can_serve() ? 0 : SETS_GUEST_WHOLE) | (reads_to_the_end() ? SETS_GUEST_SEQUENTIAL : 0));
+	sets_msg_put(&query.request, (sets_stdio_can_serve() ? 0 : SETS_GUEST_WHOLE) |
+					     (reads_to_the_end() ? SETS_GUEST_SEQUENTIAL : 0));
 	query.exchange.harmless = reading;
 	if (sets_query_send(&query))
 		return -1;

@@ -61,7 +61,7 @@ static bool is_reserved(struct sets_span component)
 	enum sets_cue cue = sets_cue_find(component, NULL);
 
 	return (cue != SETS_CUE_NONE && cue != SETS_CUE_VAULT) ||
-	       sets_span_is(component, SETS_ROOT + 1);
+	       sets_span_is(component, &SETS_ROOT[1]);
 }
 
 static bool names_a_vault(const char *path)

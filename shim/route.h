@@ -84,7 +84,8 @@ bool sets_is_ours(int at, const char *path, unsigned how);
 	({                                                                                         \
 		struct sets_held held;                                                             \
 		struct sets_target own, *target = &own;                                            \
-		sets_holds(fd, ALL_KINDS, &held) ? (*target = sets_target_of(&held), ours) : real; \
+		sets_holds(fd, ALL_KINDS, &held) ? (*target = sets_target_of(&held), ours)         \
+						 : (real);                                         \
 	})
 
 struct sets_target sets_target_of(const struct sets_held *held);

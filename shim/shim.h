@@ -25,12 +25,17 @@
 
 _Static_assert(sizeof(long) == 8, "each 64-bit twin is an alias of the plain function");
 
+/* Programs do pass NULL where libc's headers say that they will not; and a twin is only a name. */
+#ifndef __clang__
+#pragma GCC diagnostic ignored "-Wnonnull-compare"
+#pragma GCC diagnostic ignored "-Wmissing-attributes"
+#endif
+
 #define EXPORT __attribute__((visibility("default")))
 
 /* Export `twin` as another name of a function in this file. */
 #define TWIN(name, twin)                                                                           \
-	extern __typeof__(name) sets_twin_##twin __asm__(#twin)                                    \
-		__attribute__((alias(#name), copy(name))) EXPORT
+	extern __typeof__(name) sets_twin_##twin __asm__(#twin) __attribute__((alias(#name))) EXPORT
 
 /* The next library's function of this name: REAL(close)(fd). */
 #define REAL(name)                                                                                 \

@@ -91,14 +91,15 @@ static int add_members(struct sets_exchange *exchange)
 {
 	size_t length = exchange->reply->payload;
 	char *paths = malloc(length + 1);
+	int failed = 0;
 
 	if (!paths)
 		return -1;
 	*(char *)mempcpy(paths, exchange->room, length) = '\0';
 	for (char *path = paths; path < paths + length; path += strlen(path) + 1)
-		if (add_word((struct expansion *)exchange, path))
-			return -1;
-	return 0; /* NOLINT(clang-analyzer-unix.Malloc): arguments last as long as the process */
+		failed |= add_word((struct expansion *)exchange, path);
+	return failed; /* NOLINT(clang-analyzer-unix.Malloc): arguments last as long as the process
+			*/
 }
 
 static _Noreturn void give_up(const char *argument, const char *cause)

@@ -14,8 +14,8 @@
 
 static int spell(struct sets_call *call, const char *typed, char rooted[PATH_MAX])
 {
-	struct sets_name name;
-	const char *fault = *typed ? sets_name_parse(typed, &name) : strerror(ENOENT);
+	struct sets_name name = {0};
+	const char *fault = *typed ? sets_name_parse(typed, &name) : "a name cannot be empty";
 	char cwd[PATH_MAX], *absolute = NULL;
 
 	if (fault)

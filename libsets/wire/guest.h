@@ -56,11 +56,11 @@ enum {
 };
 
 enum {
-	SETS_GUEST_FOLLOW = 1,	 /* a last link */
-	SETS_GUEST_TYPE = 2,	 /* only the type is wanted */
-	SETS_GUEST_WHOLE = 4,	 /* the asker cannot use a stand-in */
-	SETS_GUEST_WRITABLE = 8, /* find out for sure whether it can be written */
-	SETS_GUEST_MODE = 16,	 /* the size is not wanted */
+	SETS_GUEST_FOLLOW = 1,	    /* a last link */
+	SETS_GUEST_TYPE = 2,	    /* only the type is wanted */
+	SETS_GUEST_WHOLE = 4,	    /* the asker cannot use a stand-in */
+	SETS_GUEST_WRITABLE = 8,    /* find out for sure whether it can be written */
+	SETS_GUEST_MODE = 16,	    /* the size is not wanted */
 	SETS_GUEST_SEQUENTIAL = 32, /* it will be read from start to end */
 };
 

@@ -267,7 +267,7 @@ static void listings(void)
 			printf("%s disagrees with stat\n", entry->d_name);
 	rewinddir(dir);
 	for (int i = 0; i < 3; i++)
-		readdir(dir);
+		SHOW(readdir(dir) != NULL);
 	long position = telldir(dir);
 	snprintf(name, sizeof(name), "%s", readdir(dir)->d_name);
 	seekdir(dir, position);

@@ -79,7 +79,8 @@ no_daemon() { [ ! -e "$SETS_HOME" ]; }
 	jemalloc=$(PATH=$PATH:/sbin ldconfig -p | awk '/libjemalloc.so.2/ { print $NF; exit }')
 	[ -n "$jemalloc" ] || need libjemalloc2
 	for preload in "$jemalloc $SETS_SHIM" "$SETS_SHIM $jemalloc"; do
-		same "$(LD_PRELOAD=$preload ls "$www" "$remote" | grep -c txt)" 4
+		same "$(LD_PRELOAD=$preload ls "$www")" "$(ls "$www")"
+		same "$(LD_PRELOAD=$preload ls "$remote")" "$(ls "$www")"
 		same "$(LD_PRELOAD=$preload sed -n '$p' "sets:$remote/b*")" 700000
 	done
 }

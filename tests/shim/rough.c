@@ -142,7 +142,7 @@ static void ordinary(void)
 	CHECK(((int (*)(const char *, int))dlsym(RTLD_DEFAULT, "access"))(NULL, 0) &&
 	      errno == EFAULT);
 	CHECK(!dlopen("missing.so", RTLD_NOW) && unlink("missing") && dlerror());
-	signal(SIGUSR1, miss_in_handler);
+	sigaction(SIGUSR1, &(struct sigaction){.sa_handler = miss_in_handler}, NULL);
 	raise(SIGUSR1);
 	CHECK(handled);
 }

@@ -122,6 +122,15 @@ words() { shim /usr/bin/printf '%s\n' "$@"; }
 	[ ! -e /sets ]
 }
 
+@test "the top of /sets can be listed and climbed, and no walk of it reaches the local tree" {
+	shim ls -la /sets /sets/http "$remote" >/dev/null
+	same "$(shim find /sets /sets/. /sets/http/.. -maxdepth 1 -name 'file' -o -name http | xargs)" \
+		'/sets/http /sets/./http /sets/http/../http'
+	same "$(shim realpath /sets/./http/. /sets/http/.. "/sets/..$PWD" | xargs)" "/sets/http /sets $PWD"
+	same "$(shim sh -c 'cd "$1" && cd -P .. && /bin/pwd && cd -P .. && /bin/pwd' - "$remote" | xargs)" \
+		'/sets/http /sets'
+}
+
 @test "making a cue makes nothing, and .Vault on an ordinary path is never sent" {
 	mkdir logs
 	shim mkdir -p logs/.Compress/new
@@ -135,6 +144,16 @@ words() { shim /usr/bin/printf '%s\n' "$@"; }
 		contains "$output" 'No such file'
 	done
 	[ ! -e "$SETS_HOME" ]
+}
+
+@test "a vault's directories outlive the daemon, and their names reach no disk" {
+	sets key new --no-passphrase me >/dev/null
+	sets vault init team >/dev/null
+	sets link team/.Vault notes
+	same "$(shim bash -c 'mkdir notes/hidden && cd notes/hidden && echo text >file && sets stop &&
+		cat file && env -u LD_PRELOAD readlink /proc/self/cwd >"$1"' - "$PWD/handle")" text
+	[[ $(<handle) == /dev/shm/*' (deleted)' && $(<handle) != *hidden* ]]
+	run -1 grep -r hidden team "$SETS_HOME"
 }
 
 @test ".Query is the query string" {

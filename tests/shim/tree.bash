@@ -1,5 +1,5 @@
 # The tree that the shim's tests read, and a server for it.
-# shellcheck disable=SC2154 # servers.bash leaves its results in variables
+# shellcheck disable=SC2016,SC2154 # servers.bash leaves its results in variables
 
 # big.txt is too big to be copied whole, so it gets a stand-in.
 make_tree() {

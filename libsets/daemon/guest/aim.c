@@ -103,13 +103,42 @@ static int climb_off_server(struct sets_call *call, struct sets_aim *aim)
 {
 	struct sets_name name;
 
-	if (strcmp(aim->name + aim->base_length, "/..") || sets_name_parse(aim->name, &name) ||
-	    !name.host.at || name.path.length != strlen("/.."))
+	if (!aim->base_length || strcmp(aim->name + aim->base_length, "/..") ||
+	    sets_name_parse(aim->name, &name) || !name.host.at || name.path.length != strlen("/.."))
 		return 0;
 	free(aim->name);
 	aim->base_length = 0;
 	aim->name = sets_format(SETS_ROOT "/%s", name.scheme->name);
 	return aim->name ? 0 : sets_fail_errno(call, ENOMEM);
+}
+
+/* In place of a scheme or a host, "." and ".." mean what they do anywhere. */
+static int drop_dots_near_the_top(struct sets_call *call, struct sets_aim *aim)
+{
+	while (sets_name_is_rooted(aim->name)) {
+		struct sets_span rest = {aim->name, strlen(aim->name)}, part, scheme = {"", 0};
+
+		sets_path_next(&rest, &part);
+		if (sets_path_next(&rest, &part) && *part.at != '.') {
+			scheme = part;
+			if (sets_span_is(scheme, "file") || !sets_path_next(&rest, &part))
+				break;
+		}
+		bool up = sets_span_is(part, "..");
+		if (!up && !sets_span_is(part, "."))
+			break;
+		if (up)
+			scheme = scheme.length ? (struct sets_span){"", 0}
+					       : (struct sets_span){"file", strlen("file")};
+		char *old = aim->name;
+		aim->name =
+			sets_format(SETS_ROOT "/%.*s%s", (int)scheme.length, scheme.at, rest.at);
+		aim->base_length = 0;
+		free(old);
+		if (!aim->name)
+			return sets_fail_errno(call, ENOMEM);
+	}
+	return 0;
 }
 
 int sets_aim_take(struct sets_request *request, struct sets_aim *aim)
@@ -123,7 +152,8 @@ int sets_aim_take(struct sets_request *request, struct sets_aim *aim)
 		if (*path && *path != '/')
 			return sets_fail(call, EPROTO, "not an absolute name");
 		aim->name = strdup(path);
-		return aim->name ? 0 : sets_fail_errno(call, ENOMEM);
+		return aim->name ? drop_dots_near_the_top(call, aim)
+				 : sets_fail_errno(call, ENOMEM);
 	}
 	if (take_descriptor(call, aim))
 		return -1;
@@ -138,7 +168,9 @@ int sets_aim_take(struct sets_request *request, struct sets_aim *aim)
 	aim->base_length = strlen(dir);
 	aim->name = sets_format("%s%s%s", dir, ends_with(dir, "/") ? "" : "/", path);
 	free(dir);
-	return aim->name ? climb_off_server(call, aim) : sets_fail_errno(call, ENOMEM);
+	if (!aim->name)
+		return sets_fail_errno(call, ENOMEM);
+	return drop_dots_near_the_top(call, aim) ? -1 : climb_off_server(call, aim);
 }
 
 int sets_aim_find(struct sets_request *request, struct sets_aim *aim, bool follow)

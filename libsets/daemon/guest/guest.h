@@ -105,9 +105,9 @@ ino_t sets_guest_inode(const struct sets_store *store, const char *key, uint64_t
 /* The requests, each given its first TARGET. */
 typedef int sets_guest_fn(struct sets_request *request, struct sets_aim *aim);
 
-sets_guest_fn sets_guest_open;			  /* open.c */
-sets_guest_fn sets_guest_read, sets_guest_whole, sets_guest_advise;  /* read.c */
-sets_guest_fn sets_guest_list, sets_guest_expand; /* list.c */
+sets_guest_fn sets_guest_open;					    /* open.c */
+sets_guest_fn sets_guest_read, sets_guest_whole, sets_guest_advise; /* read.c */
+sets_guest_fn sets_guest_list, sets_guest_expand;		    /* list.c */
 sets_guest_fn sets_guest_mkdir, sets_guest_remove, sets_guest_rename, sets_guest_link,
 	sets_guest_symlink, sets_guest_change, sets_guest_sync; /* change.c */
 sets_guest_fn sets_guest_expect;				/* ahead.c */

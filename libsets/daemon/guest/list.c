@@ -27,6 +27,9 @@ static int collect(struct sets_call *call, const char *name, const struct sets_s
 	struct sets_listing *listing = collector->listing;
 	const struct sets_place *dir = collector->dir;
 
+	/* Or `rm -r /sets` would be `rm -r /`. */
+	if (!strcmp(dir->name, SETS_ROOT) && !strcmp(name, "file"))
+		return 0;
 	if (listing->count == collector->capacity) {
 		size_t capacity = 2 * collector->capacity + 64;
 		void *entries = reallocarray(listing->entries, capacity, sizeof(*listing->entries));

@@ -220,7 +220,10 @@ int sets_guest_open(struct sets_request *request, struct sets_aim *aim)
 	}
 	if (check_readable(call, aim, flags, follow))
 		return -1;
-	if (sets_store_open(sets_daemon_view(), call, aim->exact, opening.whole || (asked & SETS_GUEST_SEQUENTIAL) ? SETS_OPEN_SEQUENTIAL : 0, &file))
+	if (sets_store_open(sets_daemon_view(), call, aim->exact,
+			    opening.whole || (asked & SETS_GUEST_SEQUENTIAL) ? SETS_OPEN_SEQUENTIAL
+									     : 0,
+			    &file))
 		return call->error == EISDIR ? open_directory(request, aim, follow) : -1;
 	return give_file(request, aim, file, opening.whole);
 }

@@ -92,14 +92,23 @@ static const struct {
 	uint32_t op;
 	sets_guest_fn *serve;
 } requests[] = {
-	{SETS_OP_GUEST_OPEN, sets_guest_open},	   {SETS_OP_GUEST_STAT, serve_stat},
-	{SETS_OP_GUEST_NAME, serve_name},	   {SETS_OP_GUEST_READLINK, serve_readlink},
-	{SETS_OP_GUEST_LIST, sets_guest_list},	   {SETS_OP_GUEST_READ, sets_guest_read},
-	{SETS_OP_GUEST_WHOLE, sets_guest_whole},   {SETS_OP_GUEST_EXPAND, sets_guest_expand},
-	{SETS_OP_GUEST_EXPECT, sets_guest_expect}, {SETS_OP_GUEST_ADVISE, sets_guest_advise}, {SETS_OP_GUEST_MKDIR, sets_guest_mkdir},
-	{SETS_OP_GUEST_REMOVE, sets_guest_remove}, {SETS_OP_GUEST_RENAME, sets_guest_rename},
-	{SETS_OP_GUEST_LINK, sets_guest_link},	   {SETS_OP_GUEST_SYMLINK, sets_guest_symlink},
-	{SETS_OP_GUEST_CHANGE, sets_guest_change}, {SETS_OP_GUEST_SYNC, sets_guest_sync},
+	{SETS_OP_GUEST_OPEN, sets_guest_open},
+	{SETS_OP_GUEST_STAT, serve_stat},
+	{SETS_OP_GUEST_NAME, serve_name},
+	{SETS_OP_GUEST_READLINK, serve_readlink},
+	{SETS_OP_GUEST_LIST, sets_guest_list},
+	{SETS_OP_GUEST_READ, sets_guest_read},
+	{SETS_OP_GUEST_WHOLE, sets_guest_whole},
+	{SETS_OP_GUEST_EXPAND, sets_guest_expand},
+	{SETS_OP_GUEST_EXPECT, sets_guest_expect},
+	{SETS_OP_GUEST_ADVISE, sets_guest_advise},
+	{SETS_OP_GUEST_MKDIR, sets_guest_mkdir},
+	{SETS_OP_GUEST_REMOVE, sets_guest_remove},
+	{SETS_OP_GUEST_RENAME, sets_guest_rename},
+	{SETS_OP_GUEST_LINK, sets_guest_link},
+	{SETS_OP_GUEST_SYMLINK, sets_guest_symlink},
+	{SETS_OP_GUEST_CHANGE, sets_guest_change},
+	{SETS_OP_GUEST_SYNC, sets_guest_sync},
 };
 
 static struct sets_handler handlers[SETS_COUNT(requests) + 2] = {
