@@ -15,6 +15,20 @@ keep() { mkdir -p "$SETS_HOME/state/kept" && cat >"$SETS_HOME/state/kept/$1"; }
 	same "$(stat -c '%a %Y' plain)" '640 1000000000'
 }
 
+@test "a sealed one is delivered once its key is unlocked, and not if it was altered" {
+	mkdir -p "$SETS_HOME/data/keys"
+	cp "$samples/../vault/alice.key" "$SETS_HOME/data/keys"
+	keep 1 <"$samples/1-sealed"
+	{ head -c 5000 "$samples/1-sealed" && printf altered && tail -c +5008 "$samples/1-sealed"; } | keep 2
+	run -1 sets sync --to plain 1
+	contains "$output" unlock
+	sets key unlock --passphrase-file <(echo sample)
+	run -1 sets sync --to plain 2
+	same "$output" 'sets: 2: the kept write is damaged'
+	sets sync --to plain 1
+	seq 15000 | cmp - plain
+}
+
 @test "a damaged kept write is reported, and stays" {
 	for length in 0 20 40 100 70000; do
 		head -c "$length" "$samples/1-plain" | keep 1
