@@ -34,6 +34,7 @@ struct sets_stat {
 	uint64_t ino;	   /* stays with the file through renames and links; 0 if there is none */
 	bool partial;	   /* from a listing that gave only the type: stat knows more */
 	bool cached;	   /* some version of it is in the cache */
+	bool stale;	   /* it comes from the cache, because the server did not answer */
 	char version[SETS_VERSION_MAX]; /* differs whenever the content does; "" if unknown */
 };
 

@@ -31,8 +31,8 @@ void sets_msg_get_terms(struct sets_msg *msg, struct sets_call *call)
 
 void sets_msg_put_stat(struct sets_msg *msg, const struct sets_stat *st)
 {
-	const int64_t numbers[] = {st->mode,  st->nlink,	st->uid,     st->gid,	st->size,
-				   st->mtime, (int64_t)st->ino, st->partial, st->cached};
+	const int64_t numbers[] = {st->mode,  st->nlink,	st->uid,     st->gid,	 st->size,
+				   st->mtime, (int64_t)st->ino, st->partial, st->cached, st->stale};
 
 	for (size_t i = 0; i < SETS_COUNT(numbers); i++)
 		sets_msg_put(msg, numbers[i]);
@@ -50,6 +50,7 @@ void sets_msg_get_stat(struct sets_msg *msg, struct sets_stat *st)
 	st->ino = (uint64_t)sets_msg_get(msg);
 	st->partial = sets_msg_get(msg);
 	st->cached = sets_msg_get(msg);
+	st->stale = sets_msg_get(msg);
 	snprintf(st->version, sizeof(st->version), "%s", sets_msg_get_text(msg));
 }
 
