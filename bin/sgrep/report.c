@@ -92,7 +92,7 @@ static size_t unprinted(const struct report *report, const struct block *block)
 /* A line that is withheld is tried again, and so uses up the context: that is what grep does. */
 static void print_after(struct report *report, const struct block *block, size_t end)
 {
-	if (report->owed && report->printed_to < block->offset) {
+	if (report->owed && block->length && report->printed_to < block->offset) {
 		report->printed_to = block->offset;
 		report->printed_lines = report->lines;
 	}
