@@ -163,6 +163,13 @@ static int file_descriptor(struct sets_file *file, struct sets_call *call, bool 
 	return fd < 0 ? sets_fail_errno(call, errno) : fd;
 }
 
+static void file_advise(struct sets_file *file, struct sets_call *call, int64_t offset,
+			int64_t length)
+{
+	(void)call;
+	posix_fadvise(((struct local_file *)file)->fd, offset, length, POSIX_FADV_WILLNEED);
+}
+
 static void file_close(struct sets_file *file)
 {
 	close(((struct local_file *)file)->fd);
@@ -198,8 +205,10 @@ static int identify(struct sets_call *call, const char *full, int fd, struct sta
 static int local_open(struct sets_store *store, struct sets_call *call, const char *path,
 		      unsigned flags, struct sets_file **file)
 {
-	static const struct sets_file_ops ops = {
-		.read = file_read, .descriptor = file_descriptor, .close = file_close};
+	static const struct sets_file_ops ops = {.read = file_read,
+						 .descriptor = file_descriptor,
+						 .advise = file_advise,
+						 .close = file_close};
 	char full[PATH_MAX];
 
 	(void)store;

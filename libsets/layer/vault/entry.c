@@ -14,8 +14,6 @@
 #include <string.h>
 #include <sys/param.h>
 
-#define CACHED_MAX 32768
-#define RECENT SETS_MS /* long enough for one name to be resolved, a component at a time */
 #define TRIES 8
 
 struct cached {
@@ -59,7 +57,7 @@ static void remember(struct sets_view *view, const char *stored, const struct se
 	}
 	pthread_mutex_lock(&view->lock);
 	free(sets_map_remove(&view->entries, stored));
-	if (view->entries.count == CACHED_MAX)
+	if (view->entries.count == SETS_CACHED_MAX)
 		sets_map_free(&view->entries, free);
 	if (cached && sets_map_put(&view->entries, cached->stored, cached))
 		free(cached);
@@ -236,8 +234,12 @@ static int fetch_anew(struct sets_visit *visit, const struct sets_slot *slot, co
 	struct sets_call *call = visit->call;
 	struct sets_file *file;
 	struct sets_seen seen;
+	struct sets_stat st;
 
 	*entry = (struct sets_dentry){.head.slot = *slot};
+	if (!listed && !depot->lower->remote && sets_depot_stat(depot, call, stored, &st) &&
+	    call->error == ENOENT)
+		return 0;
 	if (sets_ledger_get(visit->vault->ledger, call, slot, &seen))
 		return -1;
 	if (sets_depot_open(depot, call, stored, body ? SETS_OPEN_SEQUENTIAL : 0, &file)) {
@@ -265,7 +267,7 @@ int sets_dentry_fetch(struct sets_visit *visit, const struct sets_slot *slot,
 	if (!visit->accept && recall(visit->view, stored, entry, &checked)) {
 		bool is_dir = entry->head.node.kind == SETS_DIRECTORY;
 
-		if (recent && is_dir && sets_now() - checked < RECENT)
+		if (recent && is_dir && sets_now() - checked < SETS_MOMENT)
 			return 0;
 		if (still_stored(visit, stored, listed, entry, body)) {
 			if (is_dir)

@@ -65,6 +65,45 @@ int sets_dentry_follow(struct sets_visit *visit, struct sets_dentry *entry, stru
 	return load_nameless(visit, &slot, false, entry, body);
 }
 
+struct known_slot {
+	struct sets_slot slot;
+	char key[];
+};
+
+/* A path is resolved several times for each operation, and a tag costs more than a stat. */
+static int slot_of(struct sets_visit *visit, const struct sets_node *dir, const char *name,
+		   struct sets_slot *slot)
+{
+	struct sets_view *view = visit->view;
+	char key[2 * SETS_ID_TEXT + NAME_MAX];
+
+	sets_id_text(dir->id, key);
+	sets_id_text(dir->hash, key + 2 * SETS_ID);
+	size_t size = (size_t)(stpcpy(key + 4 * SETS_ID, name) + 1 - key);
+	pthread_mutex_lock(&view->lock);
+	struct known_slot *known = sets_map_get(&view->slots, key);
+	if (known)
+		*slot = known->slot;
+	pthread_mutex_unlock(&view->lock);
+	if (known)
+		return 0;
+	if (sets_slot_of(slot, visit->call, &view->epochs, dir, name))
+		return -1;
+
+	known = malloc(sizeof(*known) + size);
+	if (!known)
+		return 0;
+	known->slot = *slot;
+	memcpy(known->key, key, size);
+	pthread_mutex_lock(&view->lock);
+	if (view->slots.count == SETS_CACHED_MAX)
+		sets_map_free(&view->slots, free);
+	if (sets_map_get(&view->slots, key) || sets_map_put(&view->slots, known->key, known))
+		free(known);
+	pthread_mutex_unlock(&view->lock);
+	return 0;
+}
+
 /* Load a directory's entry by its tag. Only a writer gone wrong can give one another's name. */
 static int load_tagged(struct sets_visit *visit, const struct sets_node *dir,
 		       const uint8_t tag[SETS_ID], const struct sets_stat *listed,
@@ -72,14 +111,14 @@ static int load_tagged(struct sets_visit *visit, const struct sets_node *dir,
 {
 	char stored[SETS_STORED_MAX], text[SETS_ID_TEXT];
 	struct sets_call quiet = *visit->call;
+	struct sets_visit aside = sets_visit_with(visit, &quiet);
 	struct sets_slot slot, proper;
 
 	memcpy(slot.folder, dir->id, SETS_ID);
 	memcpy(slot.tag, tag, SETS_ID);
 	int result = load(visit, &slot, listed, false, entry, NULL);
-	if (entry->authentic &&
-	    (sets_slot_of(&proper, &quiet, &visit->view->epochs, dir, entry->head.name) ||
-	     memcmp(&proper, &slot, sizeof(slot)))) {
+	if (entry->authentic && (slot_of(&aside, dir, entry->head.name, &proper) ||
+				 memcmp(&proper, &slot, sizeof(slot)))) {
 		entry->authentic = entry->exists = false;
 		sets_fail(visit->call, EIO, "forged: it is not stored where its name belongs");
 		result = sets_blame(visit->call, sets_dentry_stored(entry, stored));
@@ -97,8 +136,9 @@ static int find(struct sets_visit *visit, const struct sets_node *dir, const cha
 	struct sets_slot slot;
 
 	entry->stored = false;
-	if (sets_slot_of(&slot, visit->call, &visit->view->epochs, dir, name) ||
-	    load(visit, &slot, NULL, recent, entry, body))
+	if (strlen(name) > NAME_MAX)
+		return sets_fail_errno(visit->call, ENAMETOOLONG);
+	if (slot_of(visit, dir, name, &slot) || load(visit, &slot, NULL, recent, entry, body))
 		return -1;
 	if (entry->exists)
 		return strcmp(entry->head.name, name)

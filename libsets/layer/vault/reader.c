@@ -14,6 +14,7 @@
 #include <sys/param.h>
 
 #define LOCAL_WINDOW (1 << 20)
+#define LOCAL_ADVICE (8 << 20)
 #define REMOTE_WINDOW (8 << 20)
 
 struct sets_reader {
@@ -34,6 +35,7 @@ struct sets_reader {
 	int64_t start, end;
 	int64_t next; /* where the last decoding ended */
 	size_t ahead;
+	int64_t advised;
 };
 
 struct decoding {
@@ -108,6 +110,25 @@ static ssize_t decode(struct sets_reader *self, struct sets_call *call, int64_t 
 	return decoding.good > start ? decoding.good - start : sets_fail_as(call, &failure);
 }
 
+/* The kernel reads ahead within a file, but cannot know which segment comes next. */
+static void advise(struct sets_reader *self, const struct sets_call *call, int64_t start,
+		   int64_t end)
+{
+	unsigned shift = self->node.shift;
+	struct sets_call quiet = *call;
+	char stored[SETS_STORED_MAX];
+	struct sets_file *file;
+
+	for (int64_t number = howmany(start, 1 << shift); number << shift < end; number++) {
+		sets_stored_name(SETS_DATA_AREA, self->node.id,
+				 (const uint8_t *)self->table.data + number * SETS_KEY, stored);
+		if (sets_depot_open(&self->vault->depot, &quiet, stored, 0, &file))
+			return;
+		sets_file_advise(file, &quiet, 0, (int64_t)sets_segment_length(1 << shift));
+		sets_file_close(file);
+	}
+}
+
 static size_t copy_window(struct sets_reader *self, void *bytes, size_t length, int64_t offset)
 {
 	if (offset < self->start || offset >= self->end)
@@ -131,15 +152,21 @@ static ssize_t reader_read(struct sets_file *file, struct sets_call *call, void 
 
 	pthread_mutex_lock(&self->lock);
 	size_t copied = copy_window(self, bytes, length, offset);
-	int64_t end = wanted;
+	int64_t end = wanted, advised = 0, advice = 0;
 	if (!copied) {
 		self->ahead = start == self->next ? MIN(MAX(4 * self->ahead, SETS_BLOCK), most) : 0;
 		end = MAX(roundup(wanted, SETS_BLOCK), start + (int64_t)self->ahead);
 		self->next = end = MIN(end, size);
+		if (self->ahead > SETS_BLOCK && !self->vault->store.remote) {
+			advised = MAX(self->advised, start);
+			advice = MIN(end + LOCAL_ADVICE / (int64_t)(most / self->ahead), size);
+		}
+		self->advised = advice;
 	}
 	pthread_mutex_unlock(&self->lock);
 	if (copied)
 		return (ssize_t)copied;
+	advise(self, call, advised, advice);
 	if (start == offset && end == wanted)
 		return decode(self, call, start, end, bytes);
 

@@ -10,8 +10,10 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* Looking at each local group file may take this fraction of the time. */
-#define LISTING_SHARE 50
+/* A group file that is added or removed shows in its directory's time; one that is damaged does
+ * not. */
+#define LIST_EVERY (100 * SETS_MS)
+#define CLOCK_GRAIN (20 * SETS_MS) /* two changes this close may give a directory one time */
 
 void (*sets_vault_on_concurrent)(const char *place, const char *stored);
 
@@ -90,6 +92,7 @@ void sets_view_release(struct sets_view *view)
 	if (!view || atomic_fetch_sub(&view->references, 1) != 1)
 		return;
 	sets_map_free(&view->entries, free);
+	sets_map_free(&view->slots, free);
 	sets_epochs_free(&view->epochs);
 	sets_identity_free(&view->me);
 	sets_group_free(&view->group);
@@ -233,16 +236,35 @@ static bool serves(const struct sets_vault *vault, const struct sets_view *view,
 	       (view->role >= role || (view->role && !vault->unlock));
 }
 
-/* The view that is kept, if it is for this listing; or with none, for this group directory. */
+/* The view that is kept, if it is for this listing. */
 static struct sets_view *kept_view(struct sets_vault *vault, enum sets_role role,
-				   const struct sets_group_listing *listing, const char *version)
+				   const struct sets_group_listing *listing)
 {
 	pthread_mutex_lock(&vault->lock);
-	bool good = serves(vault, vault->view, role) &&
-		    (listing ? listing->mark == vault->view->mark
-			     : *version && !strcmp(version, vault->group_version) &&
-				       sets_now() < vault->list_again);
+	bool good = serves(vault, vault->view, role) && listing->mark == vault->view->mark;
 	struct sets_view *view = good ? sets_view_hold(vault->view) : NULL;
+	pthread_mutex_unlock(&vault->lock);
+	return view;
+}
+
+/*
+ * The same, if the local group was listed lately and its directory is still this version; or with
+ * no version, if that was so a moment ago.
+ */
+static struct sets_view *recent_view(struct sets_vault *vault, const struct sets_call *call,
+				     enum sets_role role, const char *version)
+{
+	int64_t now = sets_wall();
+
+	pthread_mutex_lock(&vault->lock);
+	bool good = vault->listed >= call->fresh_after &&
+		    (uint64_t)(now - vault->listed) < LIST_EVERY &&
+		    (version ? !strcmp(version, vault->group_version)
+			     : (uint64_t)(now - vault->checked) < SETS_MOMENT) &&
+		    serves(vault, vault->view, role);
+	struct sets_view *view = good ? sets_view_hold(vault->view) : NULL;
+	if (view && version)
+		vault->checked = now;
 	pthread_mutex_unlock(&vault->lock);
 	return view;
 }
@@ -256,7 +278,7 @@ static struct sets_view *replace_view(struct sets_vault *vault, struct sets_call
 	/* Listed again under the lock, or a slow thread could put an older group back. */
 	pthread_mutex_lock(&vault->loading);
 	if (!sets_group_list(&vault->depot, call, &listing) &&
-	    !(view = kept_view(vault, role, &listing, NULL))) {
+	    !(view = kept_view(vault, role, &listing))) {
 		view = load_view(vault, call, &listing, role);
 		pthread_mutex_lock(&vault->lock);
 		struct sets_view *old = vault->view;
@@ -272,29 +294,30 @@ static struct sets_view *replace_view(struct sets_vault *vault, struct sets_call
 static struct sets_view *current_view(struct sets_vault *vault, struct sets_call *call,
 				      enum sets_role role)
 {
+	struct sets_view *view = role == SETS_READER ? recent_view(vault, call, role, NULL) : NULL;
 	struct sets_group_listing listing;
 	struct sets_stat folder;
 
-	if (vault->store.remote || sets_depot_stat(&vault->depot, call, SETS_GROUP_AREA, &folder))
-		*folder.version = '\0';
-	struct sets_view *view = kept_view(vault, role, NULL, folder.version);
 	if (view)
 		return view;
+	int64_t now = sets_wall();
+	bool settled = !vault->store.remote &&
+		       !sets_depot_stat(&vault->depot, call, SETS_GROUP_AREA, &folder) &&
+		       *folder.version && folder.mtime < now - CLOCK_GRAIN;
+	if (settled && (view = recent_view(vault, call, role, folder.version)))
+		return view;
 
-	int64_t start = sets_now();
 	int result = sets_group_list(&vault->depot, call, &listing);
-	int64_t took = sets_now() - start;
 	sets_buf_free(&listing.names);
 	if (result)
 		return NULL;
-	view = kept_view(vault, role, &listing, NULL);
-	if (!view)
-		return replace_view(vault, call, role);
+	view = kept_view(vault, role, &listing);
 	pthread_mutex_lock(&vault->lock);
-	memcpy(vault->group_version, folder.version, strlen(folder.version) + 1);
-	vault->list_again = start + (took < SETS_MS / 10 ? took : SETS_MS / 10) * LISTING_SHARE;
+	vault->checked = vault->listed = view && settled ? now : 0;
+	if (vault->listed)
+		memcpy(vault->group_version, folder.version, sizeof(folder.version));
 	pthread_mutex_unlock(&vault->lock);
-	return view;
+	return view ? view : replace_view(vault, call, role);
 }
 
 int sets_vault_enter(struct sets_visit *visit, struct sets_vault *vault, struct sets_call *call,

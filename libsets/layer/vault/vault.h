@@ -19,6 +19,8 @@
 #include <sys/queue.h>
 
 #define SETS_NAME_LOCKS 64
+#define SETS_CACHED_MAX 32768
+#define SETS_MOMENT SETS_MS /* long enough for a name to be resolved, a component at a time */
 #define SETS_FINGERPRINT_MAX (2 * SETS_ID_TEXT)
 
 struct sets_view {
@@ -33,6 +35,7 @@ struct sets_view {
 	struct sets_epochs epochs;
 	pthread_mutex_t lock;
 	struct sets_map entries; /* the heads verified under this group, by stored name */
+	struct sets_map slots;	 /* those of the names that were looked up */
 };
 
 /* How a command gets a key that has a passphrase. */
@@ -46,10 +49,10 @@ struct sets_vault {
 	struct sets_ledger *ledger;
 	sets_unlock_fn *unlock; /* NULL in the daemon, which uses the keyring */
 
-	pthread_mutex_t lock; /* of the next four */
+	pthread_mutex_t lock; /* of all down to the readers */
 	struct sets_view *view;
 	char group_version[SETS_VERSION_MAX];
-	int64_t list_again;
+	int64_t listed, checked; /* when the group was last listed, and its directory looked at */
 	LIST_HEAD(, sets_reader) readers;
 	pthread_mutex_t loading;
 
