@@ -14,6 +14,7 @@
 #include <string.h>
 #include <sys/param.h>
 
+#define TABLE_MAX (4 << 20)
 #define TRIES 8
 
 struct cached {
@@ -71,6 +72,30 @@ static void confirm(struct sets_view *view, const char *stored, const char *vers
 	if (cached && !strcmp(cached->entry.version, version))
 		cached->checked = sets_now();
 	pthread_mutex_unlock(&view->lock);
+}
+
+static void remember_table(struct sets_view *view, const struct sets_node *node,
+			   const struct sets_buf *body)
+{
+	if (node->kind != SETS_SEGMENTED || body->length > TABLE_MAX)
+		return;
+	pthread_mutex_lock(&view->lock);
+	sets_buf_free(&view->table);
+	sets_buf_add(&view->table, body->data, body->length);
+	memcpy(view->table_hash, node->hash, SETS_KEY);
+	pthread_mutex_unlock(&view->lock);
+}
+
+static bool recall_table(struct sets_view *view, const struct sets_node *node,
+			 struct sets_buf *body)
+{
+	pthread_mutex_lock(&view->lock);
+	bool known = node->kind == SETS_SEGMENTED && view->table.length == sets_body_length(node) &&
+		     !memcmp(view->table_hash, node->hash, SETS_KEY);
+	if (known)
+		sets_buf_add(body, view->table.data, view->table.length);
+	pthread_mutex_unlock(&view->lock);
+	return known && !body->failed;
 }
 
 bool sets_dentry_is_cached(struct sets_visit *visit, const struct sets_slot *slot)
@@ -180,9 +205,10 @@ static int examine(struct sets_visit *visit, struct sets_file *file, struct sets
 }
 
 /* An inline segment is checked when it is decoded. */
-static int read_body(struct sets_call *call, struct sets_file *file, const struct sets_head *head,
+static int read_body(struct sets_visit *visit, struct sets_file *file, const struct sets_head *head,
 		     struct sets_buf *body)
 {
+	struct sets_call *call = visit->call;
 	size_t length = sets_body_length(&head->node);
 	bool sized = file->stat.size != SETS_NO_SIZE;
 
@@ -198,6 +224,7 @@ static int read_body(struct sets_call *call, struct sets_file *file, const struc
 	body->data[body->length = length] = '\0';
 	if (head->node.kind == SETS_SEGMENTED && !sets_digest_is(room, length, head->node.hash))
 		return sets_fail(call, EIO, "damaged: its list of segments was changed");
+	remember_table(visit->view, &head->node, body);
 	return 0;
 }
 
@@ -210,16 +237,17 @@ static bool still_stored(struct sets_visit *visit, const char *stored,
 	struct sets_file *file;
 	struct sets_stat st;
 
-	if (body && sets_body_length(&entry->head.node)) {
+	if (body)
+		sets_buf_truncate(body, 0);
+	if (body && sets_body_length(&entry->head.node) &&
+	    !recall_table(visit->view, &entry->head.node, body)) {
 		if (sets_depot_open(depot, visit->call, stored, SETS_OPEN_SEQUENTIAL, &file))
 			return false;
 		bool same = !strcmp(file->stat.version, entry->version) &&
-			    !read_body(visit->call, file, &entry->head, body);
+			    !read_body(visit, file, &entry->head, body);
 		sets_file_close(file);
 		return same;
 	}
-	if (body)
-		sets_buf_truncate(body, 0);
 	if (listed && !listed->partial && !strcmp(listed->version, entry->version))
 		return true;
 	return !sets_depot_stat(depot, visit->call, stored, &st) &&
@@ -249,7 +277,7 @@ static int fetch_anew(struct sets_visit *visit, const struct sets_slot *slot, co
 	note_stored(entry, &file->stat);
 	int result = (!listed && sets_depot_check(depot, call, stored)) ||
 		     examine(visit, file, entry, &seen) ||
-		     (body && read_body(call, file, &entry->head, body));
+		     (body && read_body(visit, file, &entry->head, body));
 	sets_file_close(file);
 	return -result;
 }
@@ -360,6 +388,8 @@ int sets_dentry_put(struct sets_visit *visit, struct sets_dentry *entry,
 		seen.standing = SETS_PRESENT;
 		seen.born = entry->born;
 		record(visit, entry, bytes.data, &seen, false);
+		if (length)
+			remember_table(view, &head->node, body);
 	}
 	remember(view, stored, result ? NULL : entry);
 	sets_buf_free(&bytes);

@@ -93,6 +93,7 @@ void sets_view_release(struct sets_view *view)
 		return;
 	sets_map_free(&view->entries, free);
 	sets_map_free(&view->slots, free);
+	sets_buf_free(&view->table);
 	sets_epochs_free(&view->epochs);
 	sets_identity_free(&view->me);
 	sets_group_free(&view->group);

@@ -34,8 +34,10 @@ struct sets_view {
 	struct sets_identity me;
 	struct sets_epochs epochs;
 	pthread_mutex_t lock;
-	struct sets_map entries; /* the heads verified under this group, by stored name */
-	struct sets_map slots;	 /* those of the names that were looked up */
+	struct sets_map entries;      /* the heads verified under this group, by stored name */
+	struct sets_map slots;	      /* those of the names that were looked up */
+	struct sets_buf table;	      /* the last list of segments that was read or written, */
+	uint8_t table_hash[SETS_KEY]; /* since one commit needs it several times */
 };
 
 /* How a command gets a key that has a passphrase. */
