@@ -262,9 +262,8 @@ static void end_connection(struct sets_connection *connection)
 	free(connection);
 }
 
-static void serve(void *arg)
+void sets_connection_serve(struct sets_connection *connection)
 {
-	struct sets_connection *connection = arg;
 	struct job *hello = receive(connection);
 
 	if (hello && read_hello(connection, hello))
@@ -281,7 +280,7 @@ static void serve(void *arg)
 	free_job(hello);
 }
 
-void sets_connection_start(int socket)
+struct sets_connection *sets_connection_new(int socket)
 {
 	struct sets_connection *connection = calloc(1, sizeof(*connection));
 	struct ucred peer;
@@ -291,7 +290,7 @@ void sets_connection_start(int socket)
 	    peer.uid != geteuid()) {
 		free(connection);
 		close(socket);
-		return;
+		return NULL;
 	}
 	connection->socket = socket;
 	connection->asker.job = connection->pid = peer.pid;
@@ -306,8 +305,10 @@ void sets_connection_start(int socket)
 	LIST_INSERT_HEAD(&all, connection, link);
 	all_count++;
 	pthread_mutex_unlock(&all_lock);
-	if (!connection->handles || sets_task_start(serve, connection))
-		end_connection(connection);
+	if (connection->handles)
+		return connection;
+	end_connection(connection);
+	return NULL;
 }
 
 size_t sets_connection_count(void)

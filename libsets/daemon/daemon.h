@@ -15,8 +15,20 @@ void sets_daemon_stop(int socket, uint32_t id);
 
 int64_t sets_daemon_started(void);
 
-/* Serve a client on a thread of its own. It takes the socket. */
-void sets_connection_start(int socket);
+/* Have threads accept and serve a blocking listener's clients. Call it again now and then. */
+void sets_door_keep(int listener);
+
+/* Whether a client has come since this was last asked. */
+bool sets_door_used(void);
+
+/* Refuse new clients, and return when those who were waiting have their connections. */
+void sets_door_shut(int listener);
+
+/* It takes the socket. NULL if the client is refused. */
+struct sets_connection *sets_connection_new(int socket);
+
+/* Serve a connection on this thread until it ends, and free it. */
+void sets_connection_serve(struct sets_connection *connection);
 
 size_t sets_connection_count(void);
 

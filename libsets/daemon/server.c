@@ -76,14 +76,9 @@ static int fail_at(struct sets_call *call, const char *what)
 	return sets_fail(call, errno, "cannot %s in %s: %s", what, run_dir, strerror(errno));
 }
 
-static int new_socket(void)
-{
-	return socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
-}
-
 static bool another_listens(void)
 {
-	int probe = new_socket();
+	int probe = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
 	bool listens = probe >= 0 && !sets_wire_address(probe, run_dir, false);
 
 	if (probe >= 0)
@@ -114,7 +109,7 @@ static int take_lock(struct sets_call *call)
 
 static int start_listening(struct sets_call *call)
 {
-	int listener = new_socket();
+	int listener = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
 
 	unlinkat(run_fd, "socket", 0);
 	if (listener >= 0 && !sets_wire_address(listener, run_dir, true) &&
@@ -167,17 +162,6 @@ static bool is_busy(void)
 	return busy;
 }
 
-static bool accept_all(int listener)
-{
-	bool any = false;
-
-	for (int client; (client = accept4(listener, NULL, NULL, SOCK_CLOEXEC)) >= 0; any = true)
-		sets_connection_start(client);
-	if (errno == EMFILE || errno == ENFILE)
-		poll(NULL, 0, 10);
-	return any;
-}
-
 /* Whether the instance's directory was removed, so that nobody can reach this daemon again. */
 static bool is_orphan(void)
 {
@@ -189,16 +173,16 @@ static bool is_orphan(void)
 /* Returns true when it has been idle, and false when it was told to stop. */
 static bool serve(int listener, int signals, int64_t idle_timeout)
 {
-	struct pollfd events[] = {
-		{listener, POLLIN, 0}, {signals, POLLIN, 0}, {stop_pipe[0], POLLIN, 0}};
+	struct pollfd events[] = {{signals, POLLIN, 0}, {stop_pipe[0], POLLIN, 0}};
 	int64_t active = sets_now(), checked = active;
 
 	for (;;) {
+		sets_door_keep(listener);
 		poll(events, SETS_COUNT(events), 1000);
 		int64_t now = sets_now();
-		if (events[1].revents || events[2].revents)
+		if (events[0].revents || events[1].revents)
 			return false;
-		if (events[0].revents && accept_all(listener))
+		if (sets_door_used())
 			active = now;
 		if (now - checked < SETS_SECOND)
 			continue;
@@ -259,8 +243,8 @@ int sets_daemon_run(struct sets_call *call, void (*ready)(void))
 		bool idle = serve(listener, signals, settings.idle_timeout);
 
 		/* A client that got in just before the door shut is a reason to stay. */
-		shutdown(listener, SHUT_RD);
-		bool stay = idle && accept_all(listener);
+		sets_door_shut(listener);
+		bool stay = idle && sets_door_used();
 		close(listener);
 		listener = stay ? start_listening(call) : -1;
 	}
