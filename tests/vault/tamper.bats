@@ -173,6 +173,12 @@ swap() { mv "$1" swapped && mv "$2" "$1" && mv swapped "$2"; }
 	contains "$output" '.Vault is not a plain file'
 }
 
+@test "a path that climbs out of the plaintext does not land in the store" {
+	does alice 'cd notes; cp a ../first; tar cf ../second.tar d; cd d; cat f >../../third; cp f /sets/file"$HOME"/../work/team/.Vault/../fourth'
+	same "$(cat first third fourth | xargs) $(tar tf second.tar | xargs)" 'one three three d/ d/f'
+	same "$(checksums team)" "$(checksums good)"
+}
+
 @test "no plaintext name or content is on any disk, during a write or after it" {
 	export TMPDIR=$BATS_TEST_TMPDIR/tmp
 	mkdir "$TMPDIR"

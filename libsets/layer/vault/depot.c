@@ -170,6 +170,11 @@ int sets_depot_list_ids(const struct sets_depot *depot, struct sets_call *call, 
 	return sets_depot_list(depot, call, folder, add_listed, listed);
 }
 
+int sets_depot_prepare(const struct sets_depot *depot, struct sets_call *call, const char *name)
+{
+	return each_folder(depot, call, name, make_folder);
+}
+
 int sets_depot_write(const struct sets_depot *depot, struct sets_call *call, const char *name,
 		     const struct sets_buf *bytes, struct sets_change how, struct sets_stat *st)
 {
@@ -186,8 +191,9 @@ int sets_depot_write(const struct sets_depot *depot, struct sets_call *call, con
 	full_path(depot, name, full);
 	int result = sets_depot_check(depot, call, name) ||
 		     sets_store_commit(depot->lower, call, full, &how, st);
-	if (result && call->error == ENOENT)
-		result = each_folder(depot, call, name, make_folder) ||
+	/* FTP cannot tell a refusal from a folder that another thread has made since. */
+	if (result && (call->error == ENOENT || (call->error == EACCES && depot->lower->remote)))
+		result = sets_depot_prepare(depot, call, name) ||
 			 sets_store_commit(depot->lower, call, full, &how, st);
 	sets_file_close(how.content);
 	return result ? refuse_odd_types(call) : 0;

@@ -55,6 +55,9 @@ struct sets_listed {
 int sets_depot_list_ids(const struct sets_depot *depot, struct sets_call *call, const char *folder,
 			struct sets_buf *listed);
 
+/* Make the folders above a name. */
+int sets_depot_prepare(const struct sets_depot *depot, struct sets_call *call, const char *name);
+
 /* Commit bytes under the conditions in `how`, making the folders that are missing. */
 int sets_depot_write(const struct sets_depot *depot, struct sets_call *call, const char *name,
 		     const struct sets_buf *bytes, struct sets_change how, struct sets_stat *st);

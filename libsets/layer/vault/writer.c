@@ -199,6 +199,7 @@ int sets_content_write(struct sets_visit *visit, const struct sets_change *chang
 				  .base = node->kind == SETS_SEGMENTED ? base : NULL,
 				  .base_size = node->size,
 				  .size = size == SETS_NO_SIZE ? INT64_MAX : size};
+	char stored[SETS_STORED_MAX];
 
 	if (big <= 0)
 		return big ? -1 : write_inline(visit, change->content, node, body);
@@ -209,6 +210,11 @@ int sets_content_write(struct sets_visit *visit, const struct sets_change *chang
 			node->shift++;
 		if (!sets_random(node->id, SETS_ID))
 			return sets_fail_crypto(visit->call);
+		/* Or each segment in flight would be sent twice. */
+		if (sets_depot_prepare(
+			    &visit->vault->depot, visit->call,
+			    sets_stored_name(SETS_DATA_AREA, node->id, node->id, stored)))
+			return -1;
 	}
 	int result = write_segments(&writing);
 	if (result)
