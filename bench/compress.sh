@@ -24,8 +24,8 @@ sequential() {
 	ours=$(seconds -n 5 -p 'rm -f blocks.zst' put blocks)
 	theirs=$(seconds -n 5 -p 'rm -f piped.zst' pack)
 	within 'dd into the view; cat into zstd' "$ours" "$theirs" 1.3
-	ours=$(seconds -n 5 shim cat .Compress/blocks)
-	theirs=$(seconds -n 5 zstd -dc piped.zst)
+	ours=$(seconds -n 15 shim cat .Compress/blocks)
+	theirs=$(seconds -n 15 zstd -dc piped.zst)
 	within 'cat from the view; zstd -d' "$ours" "$theirs" 1.3
 	at_most 'size, against zstd' "$(percent blocks.zst)" 110 %
 }

@@ -42,11 +42,17 @@ static struct sets_exchange *prepare(struct asking *asking, const struct sets_he
 	return &asking->exchange;
 }
 
+/* EIO may mean that the daemon died just now, and none of these requests is the worse for two. */
+static int ask(struct sets_exchange *exchange)
+{
+	return sets_exchange(exchange) && (errno != EIO || sets_exchange(exchange)) ? -1 : 0;
+}
+
 int sets_write_ask(const struct sets_held *held, uint32_t op, int64_t first, int64_t second)
 {
 	struct asking asking;
 
-	return sets_exchange(prepare(&asking, held, op, first, second));
+	return ask(prepare(&asking, held, op, first, second));
 }
 
 static int status_of(const struct sets_held *held)
@@ -73,7 +79,7 @@ static ssize_t transfer(const struct sets_held *held, uint32_t op, const struct 
 				exchange->payload = (char *)parts[i].iov_base + at;
 				exchange->payload_length = length;
 			}
-			if (sets_exchange(exchange))
+			if (ask(exchange))
 				return done ? done : -1;
 			if (op == SETS_OP_WRITE_READ && asking.reply.payload < length)
 				return done + (ssize_t)asking.reply.payload;
@@ -180,7 +186,7 @@ static int open_readable(const struct sets_held *held, int flags)
 	struct asking asking;
 
 	flags = (flags & ~(O_ACCMODE | SETS_WRITE_READS)) | O_RDWR;
-	if (sets_exchange(prepare(&asking, held, SETS_OP_WRITE_WHOLE, flags, 0)))
+	if (ask(prepare(&asking, held, SETS_OP_WRITE_WHOLE, flags, 0)))
 		return -1;
 	return asking.reply.fd;
 }
@@ -249,15 +255,19 @@ static bool copy_closing(struct sets_held *held)
 	return true;
 }
 
-/* EIO may mean that the daemon died just now, and asking twice does no harm. */
 static int report_closed(const struct sets_held *held, char *cause)
 {
 	struct asking asking;
 
 	prepare(&asking, held, SETS_OP_WRITE_CLOSED, 0, 0)->cause = cause;
-	int result = sets_exchange(&asking.exchange);
-	if (result && errno == EIO)
-		result = sets_exchange(&asking.exchange);
+	int result = ask(&asking.exchange);
+	/* A daemon forgets a copy when it has finished it, and marks it so first. */
+	if (!result && !sets_msg_get(&asking.reply) &&
+	    sets_holds(held->anchor, WRITTEN_KINDS, &(struct sets_held){0})) {
+		if (cause)
+			stpcpy(cause, "setsd has no record of a file that was being written");
+		result = sets_refuse(EIO);
+	}
 	if (held->anchor >= 0)
 		sets_wire_close(held->anchor);
 	return result;

@@ -19,7 +19,7 @@ enum {
 	SETS_OP_WRITE_ABANDON, /* COPY: a program without the shim is about to write to it */
 	SETS_OP_WRITE_CHECK,   /* COPY: fails if what is written to it would be lost */
 	SETS_OP_WRITE_COMMIT,  /* COPY */
-	SETS_OP_WRITE_CLOSED,  /* COPY: commits if no writer is left */
+	SETS_OP_WRITE_CLOSED,  /* COPY -> whether it is known. Commits if no writer is left */
 	/* The value of SETS_RUN_VARIABLE, or "" for all -> PARTs: FAILURE */
 	SETS_OP_WRITE_SYNC,
 	SETS_OP_WRITE_SETTLE, /* a kept write's id, a settlement, a name or "" */

@@ -13,6 +13,7 @@ calls() { alike 'python3 "$suite/calls.py" '"$1"; }
 @test "locks exclude other processes, on a big file too" { calls locks; }
 @test "shared mappings are stored, of a big file too" { calls mapped; }
 @test "a big file is patched, cut and extended" { calls big; }
+@test "threads write a big file together" { calls threaded; }
 @test "a program without the shim writes through an inherited descriptor" { calls escaping; }
 
 @test "hard links share their content, or are refused" {

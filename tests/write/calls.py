@@ -1,5 +1,7 @@
 """Sequences of system calls, run in the current directory. Each prints what it sees."""
 
+import concurrent.futures
+import contextlib
 import ctypes
 import errno
 import fcntl
@@ -10,6 +12,8 @@ import struct
 import subprocess
 import sys
 import tempfile
+import threading
+import time
 
 MB = 1 << 20
 libc = ctypes.CDLL(None, use_errno=True)
@@ -249,6 +253,43 @@ def synced():
     with open(os.environ["SETS_HOME"] + "/run/pid") as pid:
         os.kill(int(pid.read()), 9)
     os.kill(os.getpid(), 9)
+
+
+def harried():
+    """Append and sync, while daemon after daemon is killed at any moment."""
+    fd = os.open("log", os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o644)
+    lines = 0
+
+    def kill_daemons():
+        killed = []
+        while len(killed) < 8:
+            time.sleep(0.003 * len(killed) + 0.02)
+            with contextlib.suppress(OSError, ValueError):
+                with open(os.environ["SETS_HOME"] + "/run/pid") as file:
+                    pid = int(file.read())
+                if pid not in killed:
+                    killed.append(pid)
+                    os.kill(pid, 9)
+
+    killer = threading.Thread(target=kill_daemons)
+    killer.start()
+    while killer.is_alive():
+        with contextlib.suppress(OSError):
+            os.write(fd, b"%d\n" % (lines + 1))
+            lines += 1
+            os.fsync(fd)
+    os.close(fd)
+    print(lines)
+
+
+def threaded():
+    """Threads fill a growing file in pieces that share pages."""
+    data = pattern(24 * MB)
+    fd = os.open("f", os.O_WRONLY | os.O_CREAT, 0o644)
+    with concurrent.futures.ThreadPoolExecutor(4) as pool:
+        starts = range(0, len(data), 100003)
+        print(sum(pool.map(lambda at: os.pwrite(fd, data[at:at + 100003], at), starts)))
+    os.close(fd)
 
 
 def bypassing():

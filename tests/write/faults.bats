@@ -68,6 +68,12 @@ load place
 	same "$(cat status output) $(stored f), $(stored g)" '0 closed, left open'
 }
 
+@test "no line is lost or repeated, whenever daemons die" {
+	has local || return 0
+	lines=$(inside 'python3 "$suite/calls.py" harried')
+	stored log | cmp - <(seq "$lines")
+}
+
 @test "sets stop stores the files that are open, and their writers go on" {
 	until_pause 'exec 3>>f; echo one >&3; pause; echo two >&3'
 	sets stop

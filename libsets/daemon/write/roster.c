@@ -227,26 +227,22 @@ static void recover(struct slot *slot, const glob_t *descriptors)
 		return;
 	if (fd >= 0 && !*slot->name)
 		close(fd);
+	sets_daemon_log("a file that was open when the last setsd ended has lost writes%s%s",
+			fd < 0 ? "" : ": ", fd < 0 ? "" : strerror(call.error));
 	sets_fail(&call, EIO, "setsd ended while it was open, so its last writes are lost");
 	sets_failure_note(slot->identity, *slot->name ? slot->name : "a file in a vault", slot->run,
 			  &call, "");
 }
 
-int sets_roster_start(struct sets_call *call)
+static void recover_all(void)
 {
-	char *path = roster_path;
+	int old = open(roster_path, O_RDONLY | O_CLOEXEC);
 	glob_t descriptors = {0};
 	struct slot slot;
 
-	if (sets_private_dir(call, SETS_DIR_RUN, path))
-		return -1;
-	memcpy(path + strlen(path), FILE_NAME, sizeof(FILE_NAME));
-	int old = open(path, O_RDONLY | O_CLOEXEC);
-	unlink(path);
-	roster = open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, S_IRUSR | S_IWUSR);
-	int result = roster < 0 ? sets_fail(call, errno, "%s: %s", path, strerror(errno)) : 0;
-	while (!result && old >= 0 &&
-	       sets_read_all(old, &slot, sizeof(slot)) > (ssize_t)offsetof(struct slot, name)) {
+	if (old < 0)
+		return;
+	while (sets_read_all(old, &slot, sizeof(slot)) > (ssize_t)offsetof(struct slot, name)) {
 		if (slot.format != FORMAT)
 			continue;
 		if (!descriptors.gl_pathc)
@@ -254,9 +250,24 @@ int sets_roster_start(struct sets_call *call)
 		recover(&slot, &descriptors);
 	}
 	globfree(&descriptors);
-	if (old >= 0)
-		close(old);
-	return result;
+	close(old);
+}
+
+/* The old roster stays until the new one has all that was in it. */
+int sets_roster_start(struct sets_call *call)
+{
+	char dir[PATH_MAX], fresh[sizeof(roster_path) + sizeof(".new")];
+
+	if (sets_private_dir(call, SETS_DIR_RUN, dir))
+		return -1;
+	snprintf(roster_path, sizeof(roster_path), "%s" FILE_NAME, dir);
+	snprintf(fresh, sizeof(fresh), "%s.new", roster_path);
+	roster = open(fresh, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, S_IRUSR | S_IWUSR);
+	if (roster >= 0)
+		recover_all();
+	if (roster < 0 || rename(fresh, roster_path))
+		return sets_fail(call, errno, "%s: %s", fresh, strerror(errno));
+	return 0;
 }
 
 int sets_roster_adopt_reader(struct sets_request *request, int fd)

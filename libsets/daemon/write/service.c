@@ -212,6 +212,7 @@ static int serve_closed(struct sets_request *request)
 						      sets_copy_place(copy)->name, copy->cause, "");
 		sets_copy_give(copy);
 	}
+	sets_msg_put(&request->out, copy != NULL);
 	if (copy)
 		sets_copy_release(copy);
 	return result ? -1 : sets_failure_recall(call, identity);
