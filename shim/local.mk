@@ -9,7 +9,7 @@ libsets_la_SOURCES = $(NAME_FILES) $(WIRE_FILES) \
 	shim/write_calls.c
 libsets_la_CFLAGS = $(PLAIN_CFLAGS) $(SHIM_SANITIZE) -fno-sanitize=nonnull-attribute \
 	-fvisibility=hidden -fno-delete-null-pointer-checks
-libsets_la_LDFLAGS = -module -avoid-version -shared -Wl,-z,defs -Wl,-z,noseparate-code -Wl,-Bsymbolic-functions \
+libsets_la_LDFLAGS = -module -avoid-version -shared -Wc,-fno-sanitize=all -Wl,-z,defs -Wl,-z,noseparate-code -Wl,-Bsymbolic-functions \
 	-Wl,--version-script=$(srcdir)/shim/libsets.map
 libsets_la_LIBADD =
 EXTRA_libsets_la_DEPENDENCIES = shim/libsets.map

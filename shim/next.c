@@ -7,7 +7,6 @@
 #include "shim/shim.h"
 
 #include <link.h>
-#include <string.h>
 
 #define OLD_VERSION 0x8000
 
@@ -22,6 +21,14 @@ static const void *dynamic_table(const struct link_map *object, Elf64_Sxword tag
 								     : address);
 	}
 	return NULL;
+}
+
+/* A sanitizer calls us as it starts, when its strcmp does not work yet. */
+static bool is_same(const char *a, const char *b)
+{
+	for (; *a && *a == *b; a++)
+		b++;
+	return *a == *b;
 }
 
 static const Elf64_Sym *look_up(const struct link_map *object, const char *name, uint32_t hash)
@@ -44,7 +51,7 @@ static const Elf64_Sym *look_up(const struct link_map *object, const char *name,
 
 		if ((link | 1) == (hash | 1) && symbols[i].st_shndx != SHN_UNDEF &&
 		    !(versions && (versions[i] & OLD_VERSION)) &&
-		    !strcmp(names + symbols[i].st_name, name))
+		    is_same(names + symbols[i].st_name, name))
 			return &symbols[i];
 		if (link & 1)
 			break;

@@ -81,7 +81,7 @@ static ssize_t read_piece(const struct sets_held *held, struct window *window, c
 	off_t end = window->start + (off_t)window->length;
 
 	if (offset < window->start || offset >= end) {
-		size_t wanted = MAX(WINDOW_MIN, offset == end ? 2 * window->length : 0);
+		size_t wanted = offset == end ? MAX(WINDOW_MIN, 2 * window->length) : 0;
 
 		if (length >= WINDOW_MAX)
 			return fetch(held, bytes, length, offset);

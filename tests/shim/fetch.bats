@@ -54,7 +54,7 @@ resume() {
 
 	before=$(requests GET)
 	shim cmp "$remote/zeros" big/zeros
-	[ "$(($(requests GET) - before))" -lt 30 ]
+	[ "$(($(requests GET) - before))" -lt 120 ] # without read-ahead there would be 480
 }
 
 @test "servers that ignore Range, send no length or give no version" {

@@ -85,6 +85,14 @@ no_daemon() { [ ! -e "$SETS_HOME" ]; }
 	done
 }
 
+@test "in a program with AddressSanitizer, which calls us before it is ready" {
+	echo '#include <stdio.h>
+		int main(int n, char **v) { return putchar(getc(fopen(v[n - 1], "r"))) < 0; }' >first.c
+	gcc -fsanitize=address -o first first.c
+	export ASAN_OPTIONS=log_path=$PWD/logs/new/report:verify_asan_link_order=0
+	same "$(shim ./first "$remote/big.txt")" 1
+}
+
 @test "beside another preload that wraps the same functions" {
 	cat >other.c <<-'END'
 		#define _GNU_SOURCE
