@@ -8,14 +8,18 @@
 #include <lzma.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/param.h>
 
 #define MEMORY_MAX (UINT64_C(2) << 30) /* xz's largest dictionary is 1.5 GiB */
+#define PADDING_MAX 16384	       /* after a stream; with more, the size is found by a pass */
 
 /* clang-format off */
 #define FUNCTIONS(F) \
 	F(lzma_stream_decoder) F(lzma_easy_encoder) F(lzma_code) F(lzma_end) \
 	F(lzma_block_header_decode) F(lzma_block_decoder) F(lzma_raw_decoder_memusage) \
-	F(lzma_index_decoder) F(lzma_file_info_decoder) F(lzma_index_end) \
+	F(lzma_stream_footer_decode) F(lzma_index_decoder) F(lzma_index_end) \
+	F(lzma_index_stream_flags) F(lzma_index_stream_padding) F(lzma_index_stream_size) \
+	F(lzma_index_cat) F(lzma_index_memused) \
 	F(lzma_index_iter_init) F(lzma_index_iter_next) F(lzma_index_uncompressed_size)
 /* clang-format on */
 SETS_LIBRARY(lib, "liblzma.so.5", FUNCTIONS);
@@ -168,19 +172,18 @@ static void end(struct sets_coder *coder)
 		lib.lzma_end(&((struct xz *)coder)->z);
 }
 
-static void survey(struct sets_file *raw, struct sets_call *call, struct sets_points *index)
+/* The index that lies between two offsets, or NULL. */
+static lzma_index *read_index(struct sets_file *raw, struct sets_call *call, int64_t offset,
+			      int64_t end, uint64_t memory)
 {
 	unsigned char bytes[8192];
 	lzma_stream z = LZMA_STREAM_INIT;
 	lzma_index *table = NULL;
-	lzma_index_iter at;
+	lzma_ret result = lib.lzma_index_decoder(&z, &table, memory);
 
-	if (sets_library_load(&lib.library, call))
-		return;
-	lzma_ret result =
-		lib.lzma_file_info_decoder(&z, &table, SETS_POINTS_MAX, (uint64_t)raw->stat.size);
-	for (int64_t offset = 0; result == LZMA_OK;) {
-		ssize_t got = sets_file_read(raw, call, bytes, sizeof(bytes), offset);
+	while (result == LZMA_OK && offset < end) {
+		ssize_t got = sets_file_read(raw, call, bytes,
+					     MIN(sizeof(bytes), (size_t)(end - offset)), offset);
 
 		if (got <= 0)
 			break;
@@ -188,15 +191,70 @@ static void survey(struct sets_file *raw, struct sets_call *call, struct sets_po
 		z.avail_in = (size_t)got;
 		offset += got;
 		result = lib.lzma_code(&z, LZMA_RUN);
-		if (result == LZMA_SEEK_NEEDED) {
-			offset = (int64_t)z.seek_pos;
-			result = LZMA_OK;
-		}
 	}
 	lib.lzma_end(&z);
-	if (result != LZMA_STREAM_END)
-		return;
+	return result == LZMA_STREAM_END ? table : NULL;
+}
 
+/* The index of the stream that ends, with its padding, at *end, which moves to its start. */
+static lzma_index *read_last_stream(struct sets_file *raw, struct sets_call *call, int64_t *end,
+				    uint64_t memory)
+{
+	unsigned char tail[PADDING_MAX + LZMA_STREAM_HEADER_SIZE];
+	size_t length = MIN(sizeof(tail), (size_t)*end), padding = 0;
+	lzma_stream_flags flags;
+
+	if (sets_file_read_all(raw, call, tail, length, *end - (int64_t)length) != (ssize_t)length)
+		return NULL;
+	for (; length >= 4 && !memcmp(tail + length - 4, "\0\0\0", 4); length -= 4)
+		padding += 4;
+	int64_t footer = *end - (int64_t)padding - LZMA_STREAM_HEADER_SIZE;
+	if (length < LZMA_STREAM_HEADER_SIZE ||
+	    lib.lzma_stream_footer_decode(&flags, tail + length - LZMA_STREAM_HEADER_SIZE) ||
+	    flags.backward_size > (uint64_t)footer)
+		return NULL;
+
+	lzma_index *table =
+		read_index(raw, call, footer - (int64_t)flags.backward_size, footer, memory);
+	if (!table)
+		return NULL;
+	*end -= (int64_t)(padding + lib.lzma_index_stream_size(table));
+	if (*end >= 0 && !lib.lzma_index_stream_flags(table, &flags) &&
+	    !lib.lzma_index_stream_padding(table, padding))
+		return table;
+	lib.lzma_index_end(table, NULL);
+	return NULL;
+}
+
+/* All the streams' indexes as one, or NULL. liblzma has a call for this only from 5.4. */
+static lzma_index *read_streams(struct sets_file *raw, struct sets_call *call)
+{
+	lzma_index *later = NULL;
+
+	for (int64_t end = raw->stat.size; end;) {
+		uint64_t used = later ? lib.lzma_index_memused(later) : 0;
+		lzma_index *table =
+			used < SETS_POINTS_MAX
+				? read_last_stream(raw, call, &end, SETS_POINTS_MAX - used)
+				: NULL;
+
+		if (!table || (later && lib.lzma_index_cat(table, later, NULL))) {
+			lib.lzma_index_end(table, NULL);
+			lib.lzma_index_end(later, NULL);
+			return NULL;
+		}
+		later = table;
+	}
+	return later;
+}
+
+static void survey(struct sets_file *raw, struct sets_call *call, struct sets_points *index)
+{
+	lzma_index *table = sets_library_load(&lib.library, call) ? NULL : read_streams(raw, call);
+	lzma_index_iter at;
+
+	if (!table)
+		return;
 	lib.lzma_index_iter_init(&at, table);
 	while (!lib.lzma_index_iter_next(&at, LZMA_INDEX_ITER_NONEMPTY_BLOCK))
 		sets_points_offer(index, (int64_t)at.block.compressed_file_offset,
