@@ -6,18 +6,21 @@
 #include "common/tool.h"
 
 #include <errno.h>
+#include <stdint.h>
 #include <string.h>
 #include <unistd.h>
 
 #define PIECE (16 << 10) /* of a line, marked at a time */
 #define FULL (128 << 10)
 #define MARK_MAX 4
+#define WORD sizeof(uint64_t)
 #define NUMBER_MAX 22
 
 static struct show_options options;
 static bool verbatim;
+static bool lineless; /* every byte has its mark, wherever it is in a line */
 
-/* What each byte but a newline becomes. */
+/* What each byte becomes. */
 static struct mark {
 	char text[MARK_MAX];
 	unsigned char length;
@@ -35,7 +38,10 @@ static void make_mark(struct mark *mark, unsigned byte)
 {
 	char *at = mark->text;
 
-	if (byte == '\t' ? options.tabs : options.nonprinting) {
+	if (byte == '\n') {
+		if (options.ends)
+			*at++ = '$';
+	} else if (byte == '\t' ? options.tabs : options.nonprinting) {
 		if (byte >= 0x80)
 			at = mempcpy(at, "M-", 2);
 		byte &= 0x7f;
@@ -53,6 +59,7 @@ bool show_start(const struct show_options *wanted)
 	options = *wanted;
 	verbatim = !(options.number || options.squeeze || options.ends || options.tabs ||
 		     options.nonprinting);
+	lineless = options.nonprinting && !options.number && !options.squeeze;
 	for (unsigned byte = 0; byte < 256 && !verbatim; byte++)
 		make_mark(&marks[byte], byte);
 	return verbatim;
@@ -85,7 +92,27 @@ static void add_number(void)
 	out = mempcpy(out, number_start, number + NUMBER_MAX - number_start);
 }
 
-/* A part of a line, not empty and without a newline. */
+/* Eight bytes are looked at together: true if all are printable ASCII, which stays as it is. */
+static bool is_plain(const char *text)
+{
+	const uint64_t ones = UINT64_MAX / 255;
+	uint64_t word;
+
+	memcpy(&word, text, sizeof(word));
+	return !((word | (word + ones) | (word - ' ' * ones)) & 0x80 * ones);
+}
+
+static char *add_marks(char *at, const char *text, size_t length)
+{
+	for (size_t i = 0; i < length; i++) {
+		const struct mark *mark = &marks[(unsigned char)text[i]];
+		memcpy(at, mark->text, MARK_MAX);
+		at += mark->length;
+	}
+	return at;
+}
+
+/* Not empty, and without a newline unless `lineless`. */
 static void add_text(const char *text, size_t length)
 {
 	if (held_return)
@@ -97,12 +124,9 @@ static void add_text(const char *text, size_t length)
 		return;
 	}
 	char *at = out;
-	for (size_t i = 0; i < length; i++) {
-		const struct mark *mark = &marks[(unsigned char)text[i]];
-		memcpy(at, mark->text, MARK_MAX);
-		at += mark->length;
-	}
-	out = at;
+	for (; length >= WORD; text += WORD, length -= WORD)
+		at = is_plain(text) ? mempcpy(at, text, WORD) : add_marks(at, text, WORD);
+	out = add_marks(at, text, length);
 }
 
 static void add_newline(void)
@@ -134,7 +158,7 @@ void show(const char *bytes, size_t length)
 			in_line = true;
 		}
 		size_t piece = end - bytes < PIECE ? end - bytes : PIECE;
-		const char *newline = memchr(bytes, '\n', piece);
+		const char *newline = lineless ? NULL : memchr(bytes, '\n', piece);
 		if (newline)
 			piece = newline - bytes;
 		if (piece)
