@@ -6,6 +6,7 @@
 #include "base/value.h"
 #include "codec/decoded.h"
 #include "layer/compress/stored.h"
+#include "name/cue.h"
 #include "store/local.h"
 
 #include <errno.h>
@@ -338,6 +339,14 @@ static int info(struct sets_call *call, const struct subject *subject)
 	return 0;
 }
 
+static bool is_plain_path(const char *text)
+{
+	struct sets_name name;
+
+	return !sets_name_parse(text, &name) && name.spelling == SETS_SPELT_PATH &&
+	       !sets_path_has_cue(text);
+}
+
 static int visit(const struct command *command, struct sets_call *call, const FTSENT *entry,
 		 const struct sets_shape *shape)
 {
@@ -347,6 +356,8 @@ static int visit(const struct command *command, struct sets_call *call, const FT
 
 	if (entry->fts_info == FTS_D || entry->fts_info == FTS_DP)
 		return 0;
+	if (entry->fts_errno && subject.typed && !is_plain_path(subject.name))
+		return sets_fail(call, EINVAL, "this command takes only ordinary local paths");
 	if (entry->fts_errno)
 		return sets_fail_errno(call, entry->fts_errno);
 	if (entry->fts_info != FTS_F)

@@ -147,6 +147,14 @@ sets: twin: not a compressed file's name"
 	same "$(ls -A)" $'f.zst\ng.zst'
 }
 
+@test "a name that is not an ordinary path is refused as such, not called missing" {
+	echo text >x
+	for name in http://127.0.0.1:1/x "/sets/file$PWD/x" .Compress/x; do
+		run -1 sets info "$name"
+		contains "$output" 'only ordinary local paths'
+	done
+}
+
 @test "a damaged file is not replaced" {
 	seq 400000 >long
 	sets compress long
