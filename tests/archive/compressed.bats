@@ -73,6 +73,27 @@ with open(sys.argv[1], "r+b") as f:
 	contains "$output" truncated
 }
 
+@test "under the shim a cut file gives its good bytes, and is never taken for a whole one" {
+	need xz zstd
+	seq 1000000 >whole
+	for pair in gzip:gz xz:xz zstd:zst; do
+		stored=cut-${pair%:*}.${pair#*:}
+		"${pair%:*}" -1 <whole | head -c -5000 >"$stored"
+		run -1 bash -c "scat --decompress $stored >good"
+		[ -s good ]
+		for name in ".Compress/${stored%.*}" "$stored/${stored%.*}"; do
+			run -1 shim bash -c "cat $name >got"
+			cmp good got
+			same "$(shim stat -c %s "$name")" $(($(wc -c <good) + 1))
+			run ! shim tar cf out.tar "$name"
+		done
+		run -1 shim bash -c "echo more >>.Compress/${stored%.*}"
+		contains "$output" 'Input/output error'
+	done
+	echo plain >fake.gz
+	run ! shim tar cf out.tar .Compress/fake
+}
+
 @test "one of our own zstd files, cut between frames, is an error" {
 	seq 300000 >n
 	sets compress --layout blocks n

@@ -4,6 +4,7 @@
 #include "daemon/guest/guest.h"
 
 #include "base/map.h"
+#include "codec/stream.h"
 #include "store/local.h"
 
 #include <stdlib.h>
@@ -189,6 +190,35 @@ int sets_aim_find(struct sets_request *request, struct sets_aim *aim, bool follo
 	return aim->exact ? 0 : sets_fail_errno(&request->call, ENOMEM);
 }
 
+/* How many bytes can be read, and one more if an error follows them. */
+static int64_t reach(struct sets_call call, const struct sets_aim *aim)
+{
+	struct sets_file *file;
+
+	if (sets_store_open(sets_daemon_view(), &call, aim->exact, SETS_OPEN_SEQUENTIAL, &file))
+		return 1;
+	struct sets_file_stream content = sets_stream_of_file(file, 0);
+	bool failed = sets_stream_drain(&content.stream, &call) < 0;
+	sets_file_close(file);
+	return content.offset + failed;
+}
+
+int sets_aim_measure(struct sets_call *call, const struct sets_aim *aim, unsigned flags,
+		     struct sets_stat *found)
+{
+	bool exact = flags & SETS_STAT_EXACT;
+
+	if (sets_store_stat(sets_daemon_view(), call, aim->exact, flags, found) &&
+	    (!exact || !sets_failed_for_good(call) ||
+	     sets_store_stat(sets_daemon_view(), call, aim->exact, flags & ~SETS_STAT_EXACT,
+			     found)))
+		return -1;
+	if (!exact || !S_ISREG(found->mode) || found->size != SETS_NO_SIZE)
+		return 0;
+	found->size = reach(*call, aim);
+	return sets_call_check(call);
+}
+
 int sets_aim_stat(struct sets_call *call, const struct sets_aim *aim, unsigned flags,
 		  struct stat *st)
 {
@@ -204,7 +234,7 @@ int sets_aim_stat(struct sets_call *call, const struct sets_aim *aim, unsigned f
 		free(path);
 		return result;
 	}
-	if (sets_store_stat(sets_daemon_view(), call, aim->exact, flags, &found))
+	if (sets_aim_measure(call, aim, flags, &found))
 		return -1;
 	sets_guest_stat(&aim->place, &found, st);
 	return 0;

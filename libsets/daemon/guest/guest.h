@@ -93,7 +93,12 @@ extern const struct sets_keeper *const sets_keepers[];
 int sets_aim_take(struct sets_request *request, struct sets_aim *aim);
 /* After the last field is got: check the request, and resolve the name. */
 int sets_aim_find(struct sets_request *request, struct sets_aim *aim, bool follow);
-/* After that. flags are SETS_STAT_ ones. */
+/*
+ * After that. flags are SETS_STAT_ ones. The exact size of a damaged file is one more than its good
+ * bytes, so that a program which reads only as far as the size still meets the error.
+ */
+int sets_aim_measure(struct sets_call *call, const struct sets_aim *aim, unsigned flags,
+		     struct sets_stat *found);
 int sets_aim_stat(struct sets_call *call, const struct sets_aim *aim, unsigned flags,
 		  struct stat *st);
 void sets_aim_free(struct sets_aim *aim);

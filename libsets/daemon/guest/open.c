@@ -3,6 +3,7 @@
 
 #include "daemon/guest/guest.h"
 
+#include "codec/stream.h"
 #include "store/local.h"
 
 #include <fcntl.h>
@@ -56,7 +57,10 @@ static int copy_if_small(const struct sets_aim *aim, struct sets_file *file, str
 	sets_file_advise(file, call, 0, (int64_t)MIN(limit, INT64_MAX));
 	/* Of a damaged file, the program gets what is good and then the error. */
 	if (sets_read_into(file, call, content, 0, limit))
-		return whole || aim->place.store->remote || size == SETS_NO_SIZE ? -1 : 0;
+		return !whole && (sets_failed_for_good(call) ||
+				  (!aim->place.store->remote && size != SETS_NO_SIZE))
+			       ? 0
+			       : -1;
 	if (size != SETS_NO_SIZE && content->length < limit)
 		return sets_fail(call, EIO, "it is shorter than its size");
 	return size != SETS_NO_SIZE || content->length < limit;
@@ -69,8 +73,7 @@ static int find_size(const struct sets_aim *aim, struct sets_file *file, struct 
 	struct stat whole;
 
 	if (*file->stat.version) {
-		if (sets_store_stat(sets_daemon_view(), call, aim->exact,
-				    SETS_STAT_FOLLOW | SETS_STAT_EXACT, &exact))
+		if (sets_aim_measure(call, aim, SETS_STAT_FOLLOW | SETS_STAT_EXACT, &exact))
 			return -1;
 		*size = exact.size;
 		if (exact.size != SETS_NO_SIZE && !strcmp(exact.version, file->stat.version))
@@ -124,8 +127,7 @@ static int give_location(struct sets_request *request, const struct sets_aim *ai
 	struct sets_stat found;
 	struct stat st;
 
-	if (sets_store_stat(sets_daemon_view(), &request->call, aim->exact,
-			    follow | SETS_STAT_EXACT, &found))
+	if (sets_aim_measure(&request->call, aim, follow | SETS_STAT_EXACT, &found))
 		return -1;
 	sets_guest_stat(&aim->place, &found, &st);
 	if (S_ISDIR(st.st_mode))

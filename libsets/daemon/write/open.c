@@ -182,7 +182,8 @@ static int load(struct sets_call *call, const struct sets_opening *opening, stru
 	struct sets_stat exact;
 
 	if (wanted && base && st->size == SETS_NO_SIZE) {
-		if (sets_store_stat(place->store, call, place->path, SETS_STAT_EXACT, &exact)) {
+		if (sets_store_stat(place->store, call, place->path, SETS_STAT_EXACT, &exact) ||
+		    (exact.size == SETS_NO_SIZE && sets_fail(call, EIO, "it is damaged"))) {
 			sets_file_close(base);
 			return -1;
 		}
