@@ -139,17 +139,26 @@ static bool ask_pair(const struct pair *pair, int *result)
 	struct sets_route routes[2];
 	struct sets_target *from = sets_examine(routes, pair->from_at, pair->from, pair->from_how);
 	struct sets_target *to = sets_examine(routes + 1, pair->to_at, pair->to, MAKING);
+	int64_t option = pair->option;
 	struct sets_query query;
 
 	if (!from && !to)
 		return false;
-	if (!from || !to || pair->option < 0) {
+	/* EXDEV makes mv remove the target, and only the daemon knows if that is the source. */
+	if ((!from || !to) && pair->op == SETS_OP_GUEST_RENAME && option >= 0) {
+		option |= SETS_GUEST_RENAME_PLAIN;
+		if (from)
+			to = sets_plain_target(routes + 1, pair->to_at, pair->to);
+		else
+			from = sets_plain_target(routes, pair->from_at, pair->from);
+	}
+	if (!from || !to || option < 0) {
 		*result = sets_refuse(from && to ? EINVAL : EXDEV);
 		return true;
 	}
 	sets_query_start(&query, pair->op, from);
 	sets_query_add(&query, to);
-	sets_msg_put(&query.request, pair->option);
+	sets_msg_put(&query.request, option);
 	*result = sets_query_send(&query);
 	return true;
 }

@@ -333,6 +333,17 @@ struct sets_target *sets_examine(struct sets_route *route, int at, const char *p
 	return suspect ? sets_resolve(route, at, path, how) : NULL;
 }
 
+struct sets_target *sets_plain_target(struct sets_route *route, int at, const char *path)
+{
+	*route->text = '\0';
+	route->target = (struct sets_target){
+		.path = route->text, .at = at, .via = route->text, .spelt = path};
+	return path && *path && replace(route->text, 0, 0, path, strlen(path)) &&
+			       make_absolute(at, route->text)
+		       ? &route->target
+		       : NULL;
+}
+
 bool sets_is_ours(int at, const char *path, unsigned how)
 {
 	struct sets_route route;

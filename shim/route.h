@@ -47,6 +47,8 @@ struct sets_target *sets_resolve(struct sets_route *route, int at, const char *p
 
 /* The same for any path, where the call cannot be tried first. */
 struct sets_target *sets_examine(struct sets_route *route, int at, const char *path, unsigned how);
+/* The target of a path that is not ours, or NULL if it has no absolute form. */
+struct sets_target *sets_plain_target(struct sets_route *route, int at, const char *path);
 bool sets_is_ours(int at, const char *path, unsigned how);
 
 #define TARGET_IF(suspect, at, path, how)                                                          \

@@ -47,7 +47,7 @@ enum {
 	SETS_OPS_GUEST_CHANGES = SETS_OPS_GUEST + 0x80,
 	SETS_OP_GUEST_MKDIR = SETS_OPS_GUEST_CHANGES, /* TARGET, mode */
 	SETS_OP_GUEST_REMOVE,			      /* TARGET, whether a directory */
-	SETS_OP_GUEST_RENAME,			      /* TARGET, TARGET, whether it may replace */
+	SETS_OP_GUEST_RENAME,			      /* TARGET, TARGET, SETS_GUEST_RENAME_ flags */
 	SETS_OP_GUEST_LINK,			      /* TARGET, TARGET, flags */
 	SETS_OP_GUEST_SYMLINK,			      /* TARGET, text */
 	/* TARGET, flags, permissions or -1, uid and gid as for chown(2), mtime or INT64_MIN */
@@ -62,6 +62,11 @@ enum {
 	SETS_GUEST_WRITABLE = 8,    /* find out for sure whether it can be written */
 	SETS_GUEST_MODE = 16,	    /* the size is not wanted */
 	SETS_GUEST_SEQUENTIAL = 32, /* it will be read from start to end */
+};
+
+enum {
+	SETS_GUEST_RENAME_REPLACE = 1,
+	SETS_GUEST_RENAME_PLAIN = 2, /* one end is an ordinary path, so nothing may be moved */
 };
 
 /*

@@ -3,6 +3,10 @@
 
 #include "daemon/guest/guest.h"
 
+#include "codec/codec.h"
+#include "name/cue.h"
+
+#include <stdlib.h>
 #include <string.h>
 
 /* mkdir -p must hear that a directory exists, even where none can be made. */
@@ -63,13 +67,77 @@ int sets_guest_remove(struct sets_request *request, struct sets_aim *aim)
 	return sets_store_remove(sets_daemon_view(), &request->call, aim->name, directory);
 }
 
+/* The name that is left when its .Compress cues are taken out. */
+static char *below_views(const char *name)
+{
+	struct sets_span rest = {name, strlen(name)}, component;
+	char *bare = calloc(1, rest.length + 1), *end = bare;
+
+	while (bare && sets_path_next(&rest, &component))
+		if (sets_cue_find(component, NULL) != SETS_CUE_COMPRESS)
+			end = mempcpy(stpcpy(end, "/"), component.at, component.length);
+	return bare;
+}
+
+static bool exists(struct sets_call call, const char *name)
+{
+	struct sets_stat st;
+
+	return !sets_store_stat(sets_daemon_view(), &call, name, SETS_STAT_TYPE, &st);
+}
+
+/* Whether `file`, in no view, is what a view shows under a name that is `shown` without its cue. */
+static bool is_shown_as(struct sets_call *call, const char *file, const char *shown)
+{
+	size_t length = strlen(shown);
+	const struct sets_codec *codec = sets_codec_of_name((struct sets_span){file, strlen(file)});
+
+	return codec && !strncmp(file, shown, length) && !strcmp(file + length, codec->suffix) &&
+	       !exists(*call, shown);
+}
+
+/*
+ * A view and its directory are two stores with the same files. Told EXDEV, a mover removes the
+ * target and then copies, which would destroy a file that is both. Returns 1 for such a file, which
+ * rename(2) leaves as it is.
+ */
+static int check_across(struct sets_call *call, const char *from, const char *to, bool replace)
+{
+	char *source = below_views(from), *target = below_views(to);
+	size_t length = source ? strlen(source) : 0;
+	int result = 0;
+
+	if (!source || !target)
+		result = sets_fail_errno(call, ENOMEM);
+	else if (!strncmp(source, target, length) && target[length] == '/')
+		result = sets_fail_errno(call, EINVAL);
+	else if (!strcmp(source, target) && exists(*call, from))
+		result = exists(*call, to) ? 1 : sets_fail(call, EBUSY, "use 'sets decompress'");
+	else if (is_shown_as(call, from, target) || is_shown_as(call, to, source))
+		result = exists(*call, from) && exists(*call, to);
+	free(source);
+	free(target);
+	return result > 0 && !replace ? sets_fail_errno(call, EEXIST) : result;
+}
+
 static int rename_to(struct sets_request *request, struct sets_aim *from, struct sets_aim *to)
 {
-	unsigned flags = sets_msg_get(&request->in) ? 0 : SETS_RENAME_NOREPLACE;
+	struct sets_call *call = &request->call;
+	int64_t asked = sets_msg_get(&request->in);
+	bool replace = asked & SETS_GUEST_RENAME_REPLACE;
 
 	if (check_last(request, from) || check_last(request, to) ||
-	    sets_aim_find(request, from, false) || sets_aim_find(request, to, false) ||
-	    sets_store_rename(sets_daemon_view(), &request->call, from->name, to->name, flags))
+	    sets_aim_find(request, from, false) || sets_aim_find(request, to, false))
+		return -1;
+	int same = strcmp(from->place.store->id, to->place.store->id)
+			   ? check_across(call, from->place.name, to->place.name, replace)
+			   : 0;
+	if (same)
+		return same < 0 ? -1 : 0;
+	if (asked & SETS_GUEST_RENAME_PLAIN)
+		return sets_fail_errno(call, EXDEV);
+	if (sets_store_rename(sets_daemon_view(), call, from->name, to->name,
+			      replace ? 0 : SETS_RENAME_NOREPLACE))
 		return -1;
 	sets_given_renamed(from->place.name, to->place.name);
 	return 0;
