@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # sgrep on local files, against ripgrep, ugrep and GNU grep. See docs/benchmarks/search.md.
 # Usage: bench/grep.sh [tree] [file] [small] [gzip] [sshfs] [cache] [memory]
+# shellcheck disable=SC2016 # backquotes are Markdown
 # shellcheck source=lib.sh
 . "$(dirname "$0")/lib.sh"
 need rg ugrep hyperfine
@@ -146,11 +147,12 @@ for name in sys.stdin:
 }
 
 bench_memory() {
-	table 'Peak memory'
+	local peak
 	seq 1000000 | zstd -q >"$scratch/part.zst"
 	for _ in {1..726}; do cat "$scratch/part.zst"; done >"$scratch/huge.zst"
-	at_most 'a member of 5 GB, half of it printed' "$(peak_mb bash -c \
-		"sgrep 7 '$scratch/huge.zst' | cat")" 200 MB
+	peak=$(peak_mb bash -o pipefail -c "sgrep 7 '$scratch/huge.zst' | cat")
+	table 'Peak memory'
+	at_most 'a compressed member of 5 GB, half of it printed' "$peak" 200 MB
 }
 
 [ $# -gt 0 ] || set -- tree file small gzip sshfs cache memory

@@ -135,9 +135,9 @@ static void search_block(struct worker *worker)
 	sets_block_advance(&worker->block);
 }
 
-/* Only one file at a time gets more threads. Returns whether this one did, with any errno. */
+/* Only one file at a time gets more threads. Returns whether this one did, and sets its result. */
 static bool split(struct worker *worker, struct sets_member *leaf, const struct sets_info *info,
-		  int *error)
+		  int *result)
 {
 	unsigned threads = sets_processors();
 
@@ -146,7 +146,7 @@ static bool split(struct worker *worker, struct sets_member *leaf, const struct 
 	if (threads < 2 || info->size < SPLIT_MIN || worker->stdin_start > 0 ||
 	    atomic_flag_test_and_set(&splitting))
 		return false;
-	*error = sets_split(sets_fd(leaf), worker->block.offset, threads, matcher, &worker->report);
+	*result = sets_split(leaf, worker->block.offset, threads, matcher, &worker->report);
 	atomic_flag_clear(&splitting);
 	return true;
 }
@@ -168,7 +168,7 @@ static const char *read_and_search(struct worker *worker, struct sets_member *le
 	struct block *block = &worker->block;
 	struct report *report = &worker->report;
 	bool remote = worker->output.remote, stream = is_stream(worker);
-	int error = 0;
+	int result = 0;
 
 	sets_block_start(block, 0);
 	for (size_t total = 0; !report->done && !sets_output_stopped();) {
@@ -197,13 +197,13 @@ static const char *read_and_search(struct worker *worker, struct sets_member *le
 
 		look_for_hole(block, leaf, info);
 		search_block(worker);
-		if (report->done || (info && split(worker, leaf, info, &error)))
+		if (report->done || (info && split(worker, leaf, info, &result)))
 			break;
 		/* Of several remote members, one that stalls must not be holding up the rest. */
 		sets_output_pause(&worker->output,
 				  stream || (remote && !shows_name(worker->member, false)));
 	}
-	return error ? strerror(error) : NULL;
+	return result ? sets_cause(leaf) : NULL;
 }
 
 /* Leave standard input after the last line that -m allowed, or else at its end. */

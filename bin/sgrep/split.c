@@ -7,13 +7,10 @@
 
 #include "sgrep/split.h"
 
-#include "base/io.h"
 #include "base/task.h"
 #include "sgrep/memory.h"
 #include "sgrep/options.h"
 #include "sgrep/text.h"
-
-#include <errno.h>
 
 #define PIECE (3 * CLASSIC_READ) /* small enough to be searched while in a core's cache */
 #define LOOK_BACK 1024		 /* for the start of a piece's first line, at first */
@@ -23,14 +20,14 @@
 struct piece {
 	struct block block;
 	char fault[SETS_CAUSE_MAX];
-	int error;
+	bool failed;
 	bool last;
 	struct piece *next_spare;
 	const void *owner; /* the thread in whose cache it is */
 };
 
 struct split {
-	int fd;
+	struct sets_member *file;
 	int64_t start;
 	struct matcher *matcher;
 	struct report *report;
@@ -41,7 +38,7 @@ struct split {
 	size_t end; /* no piece from this one on is needed */
 	int64_t wanted;
 	bool reporting;
-	int error;
+	bool failed;
 	struct piece *finished[THREADS_MAX * PIECES_PER_THREAD]; /* by index */
 	struct piece *spare;
 };
@@ -54,9 +51,9 @@ static bool load_from(struct split *split, struct piece *piece, int64_t from, in
 	size_t size = back + (size_t)(to - from);
 
 	sets_block_start(block, from - (int64_t)back);
-	ssize_t got = sets_pread_all(split->fd, sets_block_room(block, size), size, block->offset);
+	ssize_t got = sets_pread(split->file, sets_block_room(block, size), size, block->offset);
 
-	piece->error = got < 0 ? errno : 0;
+	piece->failed = got < 0;
 	piece->last = got < (ssize_t)size;
 	if (got < (ssize_t)back)
 		return true;
@@ -117,7 +114,7 @@ static void report_due(struct split *split, struct searcher *searcher)
 		split->reporting = false;
 		split->reported++;
 		split->wanted = sets_report_wants(report);
-		split->error = piece->error;
+		split->failed = piece->failed;
 		if (report->done || sets_output_stopped())
 			split->end = split->reported;
 		put_spare(split, piece);
@@ -160,10 +157,10 @@ static void *work(void *arg)
 	return NULL;
 }
 
-int sets_split(int fd, int64_t offset, unsigned threads, struct matcher *matcher,
+int sets_split(struct sets_member *file, int64_t offset, unsigned threads, struct matcher *matcher,
 	       struct report *report)
 {
-	struct split split = {.fd = fd,
+	struct split split = {.file = file,
 			      .start = offset,
 			      .matcher = matcher,
 			      .report = report,
@@ -186,5 +183,5 @@ int sets_split(int fd, int64_t offset, unsigned threads, struct matcher *matcher
 			put_spare(&split, split.finished[i]);
 	for (struct piece *piece; (piece = take_spare(&split, NULL)); free(piece))
 		sets_block_free(&piece->block);
-	return split.error;
+	return split.failed ? -1 : 0;
 }

@@ -1,5 +1,6 @@
 #!/usr/bin/env bats
 # sgrep beside the installed GNU grep.
+# shellcheck disable=SC2016 # the commands are for another shell
 
 load ../lib/common
 

@@ -51,9 +51,9 @@ sorted() { "$@" | LC_ALL=C sort; }
 	seq 2000000 >big
 	sgrep '' big | { read -r && truncate -s 0 big && cat; } >out
 	same "${PIPESTATUS[0]}" 0
-	lines=$(wc -l <out)
-	[ "$lines" -lt 1999999 ]
-	head -n -1 out | cmp - <(seq 2 "$lines")
+	count=$(wc -l <out)
+	[ "$count" -lt 1999999 ]
+	head -n -1 out | cmp - <(seq 2 "$count")
 }
 
 @test "patterns that would backtrack for ever finish, and miss nothing" {
@@ -89,10 +89,10 @@ sorted() { "$@" | LC_ALL=C sort; }
 }
 
 @test "long lists of strings and of expressions" {
-	seq 100000 3 190000 >strings
+	seq 100000 3 190000 >plain
 	seq 99990 100010 >f
-	same "$(sgrep -cFf strings f)" 4
-	sed 's/^1/^[1x]+/' strings >expressions
+	same "$(sgrep -cFf plain f)" 4
+	sed 's/^1/^[1x]+/' plain >expressions
 	same "$(sgrep -oEf expressions f | tr '\n' ' ')" '100000 100003 100006 100009 '
 }
 

@@ -119,8 +119,8 @@ static void plan(struct matcher *matcher)
 		if (!perl &&
 		    (i + 1 == syntax->branch_count || branch->backrefs != branch[1].backrefs ||
 		     load + weight(branch[1].root) > PART_WEIGHT)) {
-			add_part(matcher,
-				 sets_regex_new(syntax, &syntax->branches[first], i + 1 - first));
+			add_part(matcher, sets_regex_new(syntax, &syntax->branches[first],
+							 i + 1 - first, load));
 			first = i + 1;
 			total += load;
 			load = 0;

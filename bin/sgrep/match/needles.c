@@ -238,7 +238,7 @@ static const char *find_shift(const struct needles *needles, const char *text, c
 #ifdef __x86_64__
 #include <immintrin.h>
 
-#define AVX2 __attribute__((target("avx2,bmi")))
+#define AVX2 __attribute__((target("avx2,bmi"), nonnull))
 
 bool sets_needles_can_vector(void)
 {

@@ -20,10 +20,12 @@ struct budget {
 	size_t stack;
 };
 
-static const struct budget before_automaton = {2000, SETS_MS / 20, 100, (size_t)16 << 20};
+static const struct budget before_automaton = {2000, SETS_MS / 20, 0, (size_t)16 << 20};
 static const struct budget last_resort = {10000000, 5 * SETS_SECOND, 1000, (size_t)1 << 30};
 
 #define STEPS_PER_BYTE 4
+#define TIME_PER_STATE 20
+#define WEIGHT_MAX 100000
 #define WORKSPACE_MAX ((size_t)16 << 20)
 
 /*
@@ -47,6 +49,7 @@ struct regex {
 	const struct pattern *perl;
 	bool has_automaton;
 	bool first_is_longest;
+	struct budget budget;
 	const uint8_t *tables;
 	struct form forms[PURPOSES][2]; /* narrow, wide */
 };
@@ -82,13 +85,18 @@ static int choices(const struct node *node)
 }
 
 struct regex *sets_regex_new(const struct syntax *syntax, const struct branch *branches,
-			     size_t count)
+			     size_t count, size_t weight)
 {
 	struct regex *regex = sets_must(calloc(1, sizeof(*regex)));
 
 	*regex = (struct regex){syntax, branches, count, .has_automaton = true};
 	for (size_t i = 0; i < count; i++)
 		regex->has_automaton &= !branches[i].backrefs;
+	regex->budget = regex->has_automaton ? before_automaton : last_resort;
+	/* The bigger an automaton, the slower, so the longer backtracking is worth trying. */
+	weight = weight < WEIGHT_MAX ? weight : WEIGHT_MAX;
+	regex->budget.steps += STEPS_PER_BYTE * weight;
+	regex->budget.time_per_byte += TIME_PER_STATE * (int64_t)weight;
 	regex->first_is_longest =
 		syntax->options.lines || (count == 1 && choices(branches->root) < 2);
 	return regex;
@@ -98,7 +106,8 @@ struct regex *sets_regex_new_perl(const struct syntax *syntax, const struct patt
 {
 	struct regex *regex = sets_must(calloc(1, sizeof(*regex)));
 
-	*regex = (struct regex){syntax, .perl = pattern, .first_is_longest = true};
+	*regex = (struct regex){syntax, .perl = pattern, .budget = last_resort,
+				.first_is_longest = true};
 	return regex;
 }
 
@@ -314,7 +323,7 @@ static int backtrack(struct regex *regex, struct runner *runner, enum purpose pu
 		     const struct subject *line, size_t from, struct span *span)
 {
 	const struct form *form = form_of(regex, runner, purpose, line->wide);
-	const struct budget *budget = regex->has_automaton ? &before_automaton : &last_resort;
+	const struct budget *budget = &regex->budget;
 	const size_t length = line->length - from, most = budget->steps + STEPS_PER_BYTE * length;
 	size_t steps = length > REGEX_SLICE ? FIRST_STEPS : most, places = FIRST_PLACES;
 	int64_t deadline = 0;

@@ -11,9 +11,12 @@
 /* Text up to this length is searched in one call. */
 #define REGEX_SLICE 512
 
-/* Shared by all threads. It compiles each form when that is first needed. */
+/*
+ * Shared by all threads. It compiles each form when that is first needed. The weight is about
+ * how many states its automaton has.
+ */
 struct regex *sets_regex_new(const struct syntax *syntax, const struct branch *branches,
-			     size_t count);
+			     size_t count, size_t weight);
 struct regex *sets_regex_new_perl(const struct syntax *syntax, const struct pattern *pattern);
 void sets_regex_free(struct regex *regex);
 

@@ -9,7 +9,7 @@
 #include <stdint.h>
 
 #define REPEAT_MAX 32767
-#define NESTING_MAX 1000
+#define NESTING_MAX 200
 #define UNBOUNDED (-1)
 
 /* The only letters beyond ASCII whose capitals are within it. */
