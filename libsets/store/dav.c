@@ -258,9 +258,10 @@ static int dav_list(struct sets_store *store, struct sets_call *call, const char
 			    (struct survey){.flags = flags, .each = each, .arg = arg, .self = &st});
 
 	(void)prefix;
-	if (result && (call->error == ENOENT || call->error == EINVAL))
-		dav_stat(store, &probe, path, 0, &st);
-	if (S_ISREG(st.mode))
+	/* A file's name with a slash after it may be taken, or be missing, or be refused. */
+	if ((!result || ((call->error == ENOENT || call->error == EINVAL) &&
+			 !dav_stat(store, &probe, path, 0, &st))) &&
+	    S_ISREG(st.mode))
 		return sets_fail_errno(call, ENOTDIR);
 	return result && call->error == EACCES
 		       ? sets_fail(call, EACCES, "cannot be listed: %s", call->cause)

@@ -25,3 +25,6 @@ libserver_la_SOURCES += \
 	libsets/store/sftp/packet.c libsets/store/sftp/ssh.c \
 	libsets/store/sftp/store.c
 libserver_la_LIBADD += $(CRYPTO_LIBS) $(CURL_LIBS) $(JANSSON_LIBS) $(XML_LIBS) $(ZLIB_LIBS)
+
+UNIT_TESTS += tests/unit/stores
+tests_unit_stores_LDADD = $(UNIT_LDADD)

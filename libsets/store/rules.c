@@ -63,6 +63,19 @@ int sets_rule_remove(struct sets_store *store, struct sets_call *call, const cha
 	return check_kind(store, call, path, &st, directory);
 }
 
+int sets_rule_create(struct sets_store *store, struct sets_call *call, const char *path)
+{
+	char *parent = sets_rule_parent(call, path);
+	struct sets_stat st = {.mode = S_IFDIR};
+	bool failed = !parent || (*parent && sets_store_stat(store, call, parent, SETS_STAT_DIR, &st));
+
+	free(parent);
+	/* A server may hide a directory and still take what is put in it. */
+	if (failed)
+		return call->error == EACCES ? 0 : -1;
+	return S_ISREG(st.mode) ? sets_fail_errno(call, ENOTDIR) : 0;
+}
+
 int sets_rule_rename(struct sets_store *store, struct sets_call *call, const char *from,
 		     const char *to, unsigned flags, struct sets_stat *moved)
 {
@@ -75,7 +88,7 @@ int sets_rule_rename(struct sets_store *store, struct sets_call *call, const cha
 		return sets_fail_errno(call, S_ISDIR(moved->mode) ? EINVAL : ENOTDIR);
 	int exists = sets_rule_exists(store, call, to, &st);
 	if (exists <= 0)
-		return exists;
+		return exists ? -1 : sets_rule_create(store, call, to);
 	if (flags & SETS_RENAME_NOREPLACE)
 		return sets_fail_errno(call, EEXIST);
 	return strcmp(from, to) && check_kind(store, call, to, &st, S_ISDIR(moved->mode)) ? -1 : 1;
@@ -101,11 +114,8 @@ int sets_rule_explain(struct sets_store *store, struct sets_call *call, const ch
 	int exists = sets_rule_exists(store, &probe, path, &st);
 	if (exists)
 		return exists > 0 ? sets_fail_errno(call, EEXIST) : -1;
-	char *parent = sets_rule_parent(&probe, path);
-	exists = parent ? sets_rule_exists(store, &probe, parent, &st) : -1;
-	free(parent);
-	if (!exists || (exists > 0 && S_ISREG(st.mode)))
-		sets_fail_errno(call, exists ? ENOTDIR : ENOENT);
+	if (sets_rule_create(store, &probe, path) && (probe.error == ENOENT || probe.error == ENOTDIR))
+		sets_fail_errno(call, probe.error);
 	return -1;
 }
 

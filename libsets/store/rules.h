@@ -15,6 +15,8 @@ int sets_rule_commit(struct sets_store *store, struct sets_call *call, const cha
 		     const struct sets_change *change);
 int sets_rule_remove(struct sets_store *store, struct sets_call *call, const char *path,
 		     bool directory);
+/* For a path that does not exist. */
+int sets_rule_create(struct sets_store *store, struct sets_call *call, const char *path);
 /* Returns whether `to` exists, or -1. `moved` gets the stat of `from`. */
 int sets_rule_rename(struct sets_store *store, struct sets_call *call, const char *from,
 		     const char *to, unsigned flags, struct sets_stat *moved);

@@ -88,7 +88,8 @@ static int check_size(struct sets_call *call, struct sets_file *content, int64_t
 			 size);
 }
 
-int sets_staged_commit(struct sets_store *store, struct sets_call *call, const char *path,
+/* Returns 1 for a failure that changed nothing, and is worth a second try. */
+static int commit_once(struct sets_store *store, struct sets_call *call, const char *path,
 		       const struct sets_change *change, struct sets_stat *st)
 {
 	const struct sets_stager *stager = stager_of(store);
@@ -100,14 +101,27 @@ int sets_staged_commit(struct sets_store *store, struct sets_call *call, const c
 	bool failed = !put || check_size(call, change->content, st->size) ||
 		      sets_rule_commit(store, call, path, change) < 0 ||
 		      move_file(store, call, temporary, path, !change->exclusive);
+	bool uncreated = false;
 	if (failed) {
 		struct sets_call tidying = sets_rule_tidying(call);
 
-		if (stager->erase(store, &tidying, temporary, false) && !put)
+		uncreated = stager->erase(store, &tidying, temporary, false) && !put;
+		if (uncreated)
 			sets_rule_explain(store, call, temporary);
 	}
 	free(temporary);
+	/* To FTP a missing directory is a refusal, and someone may have made it since. */
+	if (!put && (call->transient ? call->error != EAGAIN : uncreated && call->error == EACCES))
+		return 1;
 	return failed ? -1 : 0;
+}
+
+int sets_staged_commit(struct sets_store *store, struct sets_call *call, const char *path,
+		       const struct sets_change *change, struct sets_stat *st)
+{
+	int result = commit_once(store, call, path, change, st);
+
+	return result < 0 || (result && commit_once(store, call, path, change, st)) ? -1 : 0;
 }
 
 static int note_leftover(struct sets_call *call, const char *name, const struct sets_stat *st,
@@ -158,8 +172,6 @@ int sets_staged_rename(struct sets_store *store, struct sets_call *call, const c
 	bool directory = S_ISDIR(moved.mode);
 	if (directory && exists && erase_directory(store, call, to))
 		return -1;
-	if (!(directory ? stager_of(store)->move(store, call, from, to, true, false)
-			: move_file(store, call, from, to, !(flags & SETS_RENAME_NOREPLACE))))
-		return 0;
-	return exists ? -1 : sets_rule_explain(store, call, to);
+	return directory ? stager_of(store)->move(store, call, from, to, true, false)
+			 : move_file(store, call, from, to, !(flags & SETS_RENAME_NOREPLACE));
 }

@@ -4,12 +4,29 @@
 # of an empty bucket, in its store's scheme; whatever else a client needs is exported.
 # shellcheck disable=SC2034,SC2154 # results are left in variables, and so are servers.bash's
 
-# Whoever loads this can reach no bucket but one of its own.
-unset "${!AWS_@}"
-export AWS_ENDPOINT_URL=http://127.0.0.1:1
+# Whoever loads this can reach no bucket but one of its own. bats loads it again for each test.
+if [ -z "${aws_is_fenced:-}" ]; then
+	unset "${!AWS_@}"
+	export AWS_ENDPOINT_URL=http://127.0.0.1:1 aws_is_fenced=yes
+fi
 
 # The /sets name of a URL that has no escapes.
 rooted() { echo "/sets/${1/:\/\///}"; }
+
+# A path as a URL spells it.
+escape() {
+	local LC_ALL=C i byte
+	for ((i = 0; i < ${#1}; i++)); do
+		byte=${1:i:1}
+		case $byte in
+		[a-zA-Z0-9/._~-]) printf %s "$byte" ;;
+		*) printf %%%02X "'$byte" ;;
+		esac
+	done
+}
+
+# As `need`, for a file.
+need_file() { [ -e "$1" ] || need "$1"; }
 
 # s3_curl PATH [CURL_OPTION...]: a signed request for an escaped path.
 s3_curl() {
@@ -25,7 +42,7 @@ start_minio() {
 		MINIO_DRIVE_SYNC=off HOME="$server_dir" "$@" \
 		minio server --quiet --address "127.0.0.1:$port" "$server_dir/data"
 	export AWS_ENDPOINT_URL=$url AWS_ACCESS_KEY_ID=tester AWS_SECRET_ACCESS_KEY=tester-secret
-	eventually s3_curl bucket -X PUT 2>/dev/null
+	eventually s3_curl bucket -X PUT
 	url=s3://bucket
 }
 
@@ -86,5 +103,12 @@ start_vsftpd() {
 		anon_mkdir_write_enable=YES anon_other_write_enable=YES anon_umask=022 \
 		anon_world_readable_only=NO max_per_ip=0 "${@:2}" >"$server_dir/vsftpd.conf"
 	launch_server vsftpd "$server_dir/vsftpd.conf"
+	url=ftp://127.0.0.1:$port
+}
+
+# start_pyftpd DIR: an anonymous, writable FTP server that has MLSD.
+start_pyftpd() {
+	prepare_server
+	launch_server /usr/bin/python3 -m pyftpdlib -i 127.0.0.1 -p "$port" -w -d "$1"
 	url=ftp://127.0.0.1:$port
 }

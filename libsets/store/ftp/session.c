@@ -144,6 +144,23 @@ static struct sets_ftp_session *take_idle(struct sets_ftp_pool *pool)
 	return self;
 }
 
+/* One that has lost its connection must not be preferred to those that have theirs. */
+static void give_back(struct sets_ftp_pool *pool, struct sets_ftp_session *self)
+{
+	curl_socket_t socket = CURL_SOCKET_BAD;
+
+	self->job = NULL;
+	curl_easy_getinfo(self->handle, CURLINFO_ACTIVESOCKET, &socket);
+	if (socket == CURL_SOCKET_BAD) {
+		free_session(self);
+		return;
+	}
+	pthread_mutex_lock(&pool->lock);
+	self->next = pool->idle;
+	pool->idle = self;
+	pthread_mutex_unlock(&pool->lock);
+}
+
 void sets_ftp_drain(struct sets_ftp_pool *pool)
 {
 	for (struct sets_ftp_session *self; (self = take_idle(pool));)
@@ -259,11 +276,7 @@ int sets_ftp_run(struct sets_ftp_pool *pool, struct sets_call *call, struct sets
 		self->call = call;
 		self->job = job;
 		result = run(pool, self, url, commands);
-		self->job = NULL;
-		pthread_mutex_lock(&pool->lock);
-		self->next = pool->idle;
-		pool->idle = self;
-		pthread_mutex_unlock(&pool->lock);
+		give_back(pool, self);
 	} else if (unfit) {
 		sets_fail(call, EINVAL, "FTP cannot carry a name with a line break");
 	} else {

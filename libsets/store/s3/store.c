@@ -148,19 +148,6 @@ static int change_key(struct sets_store *store, struct sets_call *call, const ch
 	return result;
 }
 
-static int check_parent(struct sets_store *store, struct sets_call *call, const char *path)
-{
-	char *parent = sets_rule_parent(call, path);
-	struct sets_stat st = {.mode = S_IFDIR};
-	int result =
-		!parent || (*parent && s3_stat(store, call, parent, SETS_STAT_DIR, &st)) ? -1 : 0;
-
-	free(parent);
-	if (result && call->error != EACCES)
-		return -1;
-	return S_ISDIR(st.mode) ? 0 : sets_fail_errno(call, ENOTDIR);
-}
-
 /* A directory outlives its last entry. */
 static void keep_parent(struct sets_store *store, const struct sets_call *call, const char *path)
 {
@@ -181,7 +168,7 @@ static int s3_mkdir(struct sets_store *store, struct sets_call *call, const char
 	(void)mode;
 	if (exists)
 		return exists < 0 ? -1 : sets_fail_errno(call, EEXIST);
-	return check_parent(store, call, path) ? -1 : change_key(store, call, "PUT", path, "/");
+	return sets_rule_create(store, call, path) ? -1 : change_key(store, call, "PUT", path, "/");
 }
 
 static int s3_remove(struct sets_store *store, struct sets_call *call, const char *path,
@@ -253,9 +240,8 @@ static int s3_rename(struct sets_store *store, struct sets_call *call, const cha
 {
 	struct move move = {.store = store, .from = from, .to = to};
 	struct sets_stat st;
-	int exists = sets_rule_rename(store, call, from, to, flags, &st);
 
-	if (exists < 0 || (!exists && check_parent(store, call, to)))
+	if (sets_rule_rename(store, call, from, to, flags, &st) < 0)
 		return -1;
 	if (!strcmp(from, to))
 		return 0;

@@ -139,7 +139,7 @@ static int take_piece(struct reading *self, struct sets_call *call, struct piece
 	if (sets_sftp_check(call, &piece->data))
 		return -1;
 	if (st->size != SETS_NO_SIZE && !same_version(&now, st->version) &&
-	    (!self->answered || now.size <= st->size || bytes.length < overlap ||
+	    (now.size <= st->size || bytes.length < overlap ||
 	     memcmp(bytes.at, self->joint, overlap)))
 		return fail_changed(self, call);
 	if (bytes.length <= overlap) {

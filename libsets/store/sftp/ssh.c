@@ -71,7 +71,7 @@ int sets_ssh_start(struct sets_child *ssh, struct sets_call *call,
 	bool bracketed = *name == '[';
 	size_t length = strcspn(name += bracketed, bracketed ? "]" : ":");
 	const char *port = name + length + (bracketed && name[length]);
-	if (!length || !copy_word(host, name, length, "._-:%+") ||
+	if (!length || (bracketed && !name[length]) || !copy_word(host, name, length, "._-:%+") ||
 	    (*port && (*port != ':' || sets_parse_number(port + 1, 1, UINT16_MAX, &number))))
 		return sets_fail(call, EINVAL, "not a host name, or a host name and a port");
 	if (strchr(address->user, ':'))
