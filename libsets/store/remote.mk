@@ -28,3 +28,5 @@ libserver_la_LIBADD += $(CRYPTO_LIBS) $(CURL_LIBS) $(JANSSON_LIBS) $(XML_LIBS) $
 
 UNIT_TESTS += tests/unit/stores
 tests_unit_stores_LDADD = $(UNIT_LDADD)
+
+dist_man_MANS += man/sets-stores.7

@@ -67,7 +67,8 @@ int sets_rule_create(struct sets_store *store, struct sets_call *call, const cha
 {
 	char *parent = sets_rule_parent(call, path);
 	struct sets_stat st = {.mode = S_IFDIR};
-	bool failed = !parent || (*parent && sets_store_stat(store, call, parent, SETS_STAT_DIR, &st));
+	bool failed =
+		!parent || (*parent && sets_store_stat(store, call, parent, SETS_STAT_DIR, &st));
 
 	free(parent);
 	/* A server may hide a directory and still take what is put in it. */
@@ -114,7 +115,8 @@ int sets_rule_explain(struct sets_store *store, struct sets_call *call, const ch
 	int exists = sets_rule_exists(store, &probe, path, &st);
 	if (exists)
 		return exists > 0 ? sets_fail_errno(call, EEXIST) : -1;
-	if (sets_rule_create(store, &probe, path) && (probe.error == ENOENT || probe.error == ENOTDIR))
+	if (sets_rule_create(store, &probe, path) &&
+	    (probe.error == ENOENT || probe.error == ENOTDIR))
 		sets_fail_errno(call, probe.error);
 	return -1;
 }

@@ -24,8 +24,9 @@ static void expect_url(const char *config, char *variable, const char *bucket, c
 
 	assert_int_equal(write(fd, config, strlen(config)), strlen(config));
 	snprintf(file, sizeof(file), "AWS_CONFIG_FILE=/proc/self/fd/%d", fd);
-	char *url = sets_s3_account_load(&call, &account) ? strdup(call.cause)
-							  : sets_s3_url(&account, bucket, "a b/c+", NULL);
+	char *url = sets_s3_account_load(&call, &account)
+			    ? strdup(call.cause)
+			    : sets_s3_url(&account, bucket, "a b/c+", NULL);
 	assert_string_equal(url, expected);
 	free(url);
 	sets_s3_account_free(&account);

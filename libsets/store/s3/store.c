@@ -44,7 +44,10 @@ static bool proves_directory(struct sets_store *store, struct sets_call *call, c
 static int s3_stat(struct sets_store *store, struct sets_call *call, const char *path,
 		   unsigned flags, struct sets_stat *st)
 {
-	bool hinted = !*path || (flags & SETS_STAT_DIR);
+	const char *slash = strrchr(path, '/');
+	/* Ask the likelier question first. */
+	bool hinted = !*path || (flags & SETS_STAT_DIR) ||
+		      ((flags & SETS_STAT_TYPE) && !strchr(slash ? slash : path, '.'));
 	int found = hinted ? is_directory(store, call, path) : 0;
 
 	/* A policy may hide a bucket's top and still serve what is in it. */

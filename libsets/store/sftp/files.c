@@ -175,6 +175,13 @@ static void choose_range(struct reading *self)
 					  : st->size;
 }
 
+static int check_regular(struct sets_call *call, const struct sets_stat *st)
+{
+	if (S_ISDIR(st->mode) || S_ISLNK(st->mode))
+		return sets_fail_errno(call, S_ISDIR(st->mode) ? EISDIR : ELOOP);
+	return S_ISREG(st->mode) ? 0 : sets_fail(call, EINVAL, "not a regular file");
+}
+
 static int read_pieces(struct reading *self, struct sets_call *call)
 {
 	struct sets_stat st;
@@ -182,10 +189,11 @@ static int read_pieces(struct reading *self, struct sets_call *call)
 	sets_sftp_send(self->link, &self->before, SFTP_FSTAT, "b", self->handle);
 	choose_range(self);
 	ask_ahead(self, is_unsized(self) ? 1 : DEPTH);
-	if (sets_sftp_finish_stat(self->link, call, &self->before, &st))
+	if (sets_sftp_finish_stat(self->link, call, &self->before, &st) || check_regular(call, &st))
 		return -1;
-	if (!same_version(&st, self->answer.stat.version)) {
-		self->answer.stat = st;
+	bool foreseen = st.size == self->answer.stat.size && st.mtime == self->answer.stat.mtime;
+	self->answer.stat = st;
+	if (!foreseen) {
 		self->sent = 0;
 		choose_range(self);
 	}
@@ -206,19 +214,19 @@ static int read_pieces(struct reading *self, struct sets_call *call)
 }
 
 int sets_sftp_get(struct sets_sftp_link *link, struct sets_call *call, const char *path,
-		  struct sets_get *get)
+		  const struct sets_stat *listed, struct sets_get *get)
 {
 	struct reading self = {.link = link, .get = get};
-	const struct sets_stat *st = &self.answer.stat;
+	struct sets_stat *st = &self.answer.stat;
 
 	/* Opening a pipe would hold up every request behind it, so look first. */
-	sets_sftp_send(link, &self.before, SFTP_LSTAT, "p", path);
-	if (sets_sftp_finish_stat(link, call, &self.before, &self.answer.stat))
-		return -1;
-	if (S_ISDIR(st->mode) || S_ISLNK(st->mode))
-		return sets_fail_errno(call, S_ISDIR(st->mode) ? EISDIR : ELOOP);
-	if (!S_ISREG(st->mode))
-		return sets_fail(call, EINVAL, "not a regular file");
+	if (listed && !get->unless) {
+		*st = *listed;
+	} else {
+		sets_sftp_send(link, &self.before, SFTP_LSTAT, "p", path);
+		if (sets_sftp_finish_stat(link, call, &self.before, st) || check_regular(call, st))
+			return -1;
+	}
 	if (get->unless && st->size && !strcmp(get->unless, st->version))
 		return get->answered(get, call, &(struct sets_answer){.unchanged = true});
 

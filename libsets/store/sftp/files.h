@@ -4,9 +4,9 @@
 
 #include "store/sftp/link.h"
 
-/* As the store's get. */
+/* As the store's get. `listed` is the regular file that a listing showed just now, or NULL. */
 int sets_sftp_get(struct sets_sftp_link *link, struct sets_call *call, const char *path,
-		  struct sets_get *get);
+		  const struct sets_stat *listed, struct sets_get *get);
 
 /* As a stager's put. */
 int sets_sftp_put(struct sets_sftp_link *link, struct sets_call *call, const char *temporary,

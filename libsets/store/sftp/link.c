@@ -18,6 +18,7 @@
 #define PROTOCOL 3
 #define PACKET_MAX (4 << 20)
 #define READ_SIZE (256 << 10)
+#define CHECK_INTERVAL (100 * SETS_MS)
 #define HEAD 5 /* a type and an id */
 #define IDLE_MAX (120 * SETS_SECOND)
 /* A failed login is not repeated for each member of a set. */
@@ -26,6 +27,7 @@
 struct sets_sftp_link {
 	struct sets_child ssh;
 	int wake;
+	atomic_bool woken;
 	struct sets_buf in; /* the thread's */
 
 	pthread_mutex_t lock;
@@ -41,6 +43,13 @@ struct sets_sftp_link {
 	int64_t ended_at; /* by sets_wall() */
 	struct sets_call failure;
 };
+
+/* The link's thread does the sending, so that the requests of many threads leave together. */
+static void push(struct sets_sftp_link *link)
+{
+	if (!atomic_exchange(&link->woken, true))
+		eventfd_write(link->wake, 1);
+}
 
 /* These are called with the lock. */
 
@@ -75,12 +84,6 @@ static bool flush(struct sets_sftp_link *link)
 	return out->length;
 }
 
-static void push(struct sets_sftp_link *link)
-{
-	if (flush(link))
-		eventfd_write(link->wake, 1);
-}
-
 static void compose(struct sets_sftp_link *link, enum sets_sftp_type type, uint32_t id,
 		    const char *format, ...)
 {
@@ -91,12 +94,14 @@ static void compose(struct sets_sftp_link *link, enum sets_sftp_type type, uint3
 	va_end(fields);
 }
 
-static void close_handle(struct sets_sftp_link *link, struct sets_buf reply)
+static bool close_handle(struct sets_sftp_link *link, struct sets_buf reply)
 {
 	struct sets_sftp_ask ask = {.reply = reply, .taken = HEAD};
 
-	if (reply.length > HEAD && *reply.data == SFTP_HANDLE)
-		compose(link, SFTP_CLOSE, ++link->last_id, "b", sets_sftp_bytes(&ask));
+	if (reply.length <= HEAD || *reply.data != SFTP_HANDLE)
+		return false;
+	compose(link, SFTP_CLOSE, ++link->last_id, "b", sets_sftp_bytes(&ask));
+	return true;
 }
 
 static void take_packet(struct sets_sftp_link *link, struct sets_buf packet)
@@ -122,10 +127,8 @@ static void take_packet(struct sets_sftp_link *link, struct sets_buf packet)
 		return;
 	}
 	sets_buf_add(&ask->reply, packet.data, packet.length);
-	ask->out = false;
 	ask->answered = true;
-	if (ask->waiter)
-		pthread_cond_signal(ask->waiter);
+	sem_post(&ask->news);
 }
 
 static int take_packets(struct sets_sftp_link *link)
@@ -158,6 +161,7 @@ static int take_packets(struct sets_sftp_link *link)
 /* One wait and what it brings; it gives up the lock meanwhile. Returns whether to go on. */
 static bool turn(struct sets_sftp_link *link)
 {
+	link->woken = false;
 	struct pollfd fds[] = {{link->ssh.socket, (short)(POLLIN | (flush(link) ? POLLOUT : 0)), 0},
 			       {link->ssh.errors, POLLIN, 0},
 			       {link->wake, POLLIN, 0}};
@@ -177,6 +181,7 @@ static bool turn(struct sets_sftp_link *link)
 		got = recv(link->ssh.socket, room, READ_SIZE, 0);
 		got = got < 0 && errno != EAGAIN ? 0 : got;
 	}
+	link->woken = true;
 	pthread_mutex_lock(&link->lock);
 	if (got > 0)
 		link->in.length += (size_t)got;
@@ -209,8 +214,7 @@ static void serve(void *arg)
 	link->ended_at = sets_wall();
 	size_t cursor = 0;
 	for (struct sets_sftp_ask *ask; (ask = sets_map_next(&link->asks, &cursor));)
-		if (ask->waiter)
-			pthread_cond_signal(ask->waiter);
+		sem_post(&ask->news);
 	pthread_cond_broadcast(&link->changed);
 	pthread_mutex_unlock(&link->lock);
 	sets_sftp_release(link);
@@ -255,8 +259,7 @@ struct sets_sftp_link *sets_sftp_connect(struct sets_call *call, const struct se
 }
 
 /* With the lock. The server answers in order, so it is silent only if it answers nobody. */
-static int wait_on(struct sets_sftp_link *link, struct sets_call *call, pthread_cond_t *cond,
-		   int64_t since)
+static int check_alive(struct sets_sftp_link *link, struct sets_call *call, int64_t since)
 {
 	if (link->ended)
 		return sets_fail_as(call, &link->failure);
@@ -266,7 +269,7 @@ static int wait_on(struct sets_sftp_link *link, struct sets_call *call, pthread_
 			  (double)call->timeout / SETS_SECOND);
 		close_link(link);
 	}
-	return sets_call_wait(call, cond, &link->lock);
+	return 0;
 }
 
 int sets_sftp_ready(struct sets_sftp_link *link, struct sets_call *call)
@@ -275,7 +278,9 @@ int sets_sftp_ready(struct sets_sftp_link *link, struct sets_call *call)
 
 	pthread_mutex_lock(&link->lock);
 	while (!link->greeted && !result)
-		result = wait_on(link, call, &link->changed, 0);
+		result = check_alive(link, call, 0)
+				 ? -1
+				 : sets_call_wait(call, &link->changed, &link->lock);
 	pthread_mutex_unlock(&link->lock);
 	return result;
 }
@@ -324,39 +329,55 @@ void sets_sftp_send(struct sets_sftp_link *link, struct sets_sftp_ask *ask,
 	va_end(fields);
 	if (ask) {
 		snprintf(ask->key, sizeof(ask->key), "%" PRIx32, link->last_id);
-		ask->out = true;
+		sem_init(&ask->news, 0, 0);
 		link->out.failed |= sets_map_put(&link->asks, ask->key, ask) != 0;
 	}
 	pthread_mutex_unlock(&link->lock);
 }
 
+/* It holds no lock while it waits, or when it is woken: hundreds of threads may be here. */
+static int await_reply(struct sets_sftp_link *link, struct sets_call *call,
+		       struct sets_sftp_ask *ask)
+{
+	int64_t since = sets_now();
+
+	push(link);
+	for (;;) {
+		int64_t until = sets_now() + CHECK_INTERVAL;
+
+		until = call->deadline && call->deadline < until ? call->deadline : until;
+		sem_clockwait(&ask->news, CLOCK_MONOTONIC,
+			      &(struct timespec){until / SETS_SECOND, until % SETS_SECOND});
+		if (ask->answered)
+			return 0;
+		pthread_mutex_lock(&link->lock);
+		int result = check_alive(link, call, since);
+		pthread_mutex_unlock(&link->lock);
+		if (result || sets_call_check(call))
+			return -1;
+	}
+}
+
 int sets_sftp_await(struct sets_sftp_link *link, struct sets_call *call, struct sets_sftp_ask *ask,
 		    enum sets_sftp_type type)
 {
-	pthread_cond_t answered = PTHREAD_COND_INITIALIZER;
-	int64_t since = sets_now();
-	int result = 0;
-
-	pthread_mutex_lock(&link->lock);
-	push(link);
-	ask->waiter = &answered;
-	while (!ask->answered && !result)
-		result = wait_on(link, call, &answered, since);
-	ask->waiter = NULL;
-	pthread_mutex_unlock(&link->lock);
-	return result ? -1 : sets_sftp_expect(call, ask, type);
+	if (!ask->answered && await_reply(link, call, ask))
+		return -1;
+	return sets_sftp_expect(call, ask, type);
 }
 
 void sets_sftp_drop(struct sets_sftp_link *link, struct sets_sftp_ask *ask)
 {
 	if (!*ask->key)
 		return;
+	/* The lock also shows that the link's thread has done with the ask. */
 	pthread_mutex_lock(&link->lock);
-	if (ask->out)
+	if (!ask->answered)
 		sets_map_remove(&link->asks, ask->key);
-	close_handle(link, ask->reply);
-	push(link);
+	bool closes = close_handle(link, ask->reply);
 	pthread_mutex_unlock(&link->lock);
+	if (closes)
+		push(link);
 	sets_buf_free(&ask->reply);
 	*ask = (struct sets_sftp_ask){0};
 }

@@ -9,6 +9,7 @@
 #include "store/remote.h"
 
 #include <errno.h>
+#include <semaphore.h>
 #include <stdarg.h>
 
 enum sets_sftp_type {
@@ -54,8 +55,8 @@ struct sets_sftp_link;
 /* A request, and then its reply. A zeroed one is idle. It must not move while it is out. */
 struct sets_sftp_ask {
 	char key[12];
-	pthread_cond_t *waiter;
-	bool out, answered;
+	sem_t news;
+	atomic_bool answered;
 	struct sets_buf reply;
 	size_t taken; /* of the reply */
 	bool bad;     /* more was taken than it holds */
@@ -73,7 +74,7 @@ void sets_sftp_release(struct sets_sftp_link *link); /* takes NULL */
 bool sets_sftp_offers(const struct sets_sftp_link *link, const char *extension);
 
 /*
- * Queue a request, which leaves when someone next waits or drops. With no ask, its reply is
+ * Queue a request, which leaves when someone next waits. With no ask, its reply is
  * ignored. The format has a letter for each field:
  *   s  a string            b  a struct sets_span
  *   p  a path in the store u  a uint32_t

@@ -1,6 +1,7 @@
 /* A host's files over SFTP. The root is the host's own, and has a link "~" to the user's home. */
 #include "config.h"
 
+#include "base/map.h"
 #include "store/sftp/files.h"
 #include "store/staged.h"
 
@@ -12,12 +13,49 @@
 /* OpenSSH answers each with 100 entries at most. */
 #define READDIRS 16
 
+#define SIGHTINGS 8192
+#define SIGHTING_LIFE (5 * SETS_SECOND)
+
+/* A regular file in a listing. Reading it soon after needs no look first. */
+struct sighting {
+	uint64_t key;
+	int64_t size, mtime, when;
+};
+
 struct sftp {
 	struct sets_staged staged;
 	const struct sets_address *address;
 	pthread_mutex_t lock;
 	struct sets_sftp_link *link;
+	struct sighting sightings[SIGHTINGS];
 };
+
+static uint64_t key_of(const char *dir, size_t dir_length, const char *name)
+{
+	return 31 * sets_hash(dir, dir_length) + sets_hash(name, strlen(name));
+}
+
+static void note_sighting(struct sftp *self, uint64_t key, const struct sets_stat *st)
+{
+	pthread_mutex_lock(&self->lock);
+	self->sightings[key % SIGHTINGS] = (struct sighting){key, st->size, st->mtime, sets_now()};
+	pthread_mutex_unlock(&self->lock);
+}
+
+static bool recall_sighting(struct sftp *self, const char *path, struct sets_stat *st)
+{
+	const char *slash = strrchr(path, '/');
+	uint64_t key = key_of(path, slash ? (size_t)(slash - path) : 0, slash ? slash + 1 : path);
+
+	pthread_mutex_lock(&self->lock);
+	struct sighting seen = self->sightings[key % SIGHTINGS];
+	pthread_mutex_unlock(&self->lock);
+	sets_stat_init(st, S_IFREG);
+	st->size = seen.size;
+	st->mtime = seen.mtime;
+	sets_rule_version(st);
+	return seen.key == key && sets_now() - seen.when < SIGHTING_LIFE;
+}
 
 /* A link that is ready, for the caller to release; or NULL. */
 static struct sets_sftp_link *get_link(struct sets_store *store, struct sets_call *call)
@@ -67,8 +105,16 @@ static int sftp_stat(struct sets_store *store, struct sets_call *call, const cha
 	return release(link, sets_sftp_finish_stat(link, call, &ask, st));
 }
 
-static int take_names(struct sets_call *call, struct sets_sftp_ask *ask, unsigned flags,
-		      sets_entry_fn *each, void *arg)
+struct lister {
+	struct sftp *sftp;
+	const char *path;
+	unsigned flags;
+	sets_entry_fn *each;
+	void *arg;
+};
+
+static int take_names(struct sets_call *call, struct sets_sftp_ask *ask,
+		      const struct lister *lister)
 {
 	for (uint32_t count = sets_sftp_number(ask); count && !ask->bad; count--) {
 		struct sets_span given = sets_sftp_bytes(ask);
@@ -81,14 +127,18 @@ static int take_names(struct sets_call *call, struct sets_sftp_ask *ask, unsigne
 		if (ask->bad || sets_span_is(given, ".") || sets_span_is(given, ".."))
 			continue;
 		*(char *)mempcpy(name, given.at, given.length) = '\0';
-		if (!sets_staged_hides(name, flags) && each(call, name, &st, arg))
+		if (S_ISREG(st.mode))
+			note_sighting(lister->sftp,
+				      key_of(lister->path, strlen(lister->path), name), &st);
+		if (!sets_staged_hides(name, lister->flags) &&
+		    lister->each(call, name, &st, lister->arg))
 			return -1;
 	}
 	return sets_sftp_check(call, ask);
 }
 
 static int read_directory(struct sets_sftp_link *link, struct sets_call *call,
-			  struct sets_span handle, unsigned flags, sets_entry_fn *each, void *arg)
+			  struct sets_span handle, const struct lister *lister)
 {
 	struct sets_sftp_ask asks[READDIRS] = {0};
 	int result = 0;
@@ -102,7 +152,7 @@ static int read_directory(struct sets_sftp_link *link, struct sets_call *call,
 			result = call->error == SFTP_END ? 0 : -1;
 			break;
 		}
-		result = take_names(call, ask, flags, each, arg);
+		result = take_names(call, ask, lister);
 		sets_sftp_drop(link, ask);
 	}
 	for (size_t i = 0; i < READDIRS; i++)
@@ -128,7 +178,9 @@ static int sftp_list(struct sets_store *store, struct sets_call *call, const cha
 	if (!result && !*path)
 		result = sftp_stat(store, call, HOME, 0, &st) ? -1 : each(call, HOME, &st, arg);
 	if (!result)
-		result = read_directory(link, call, sets_sftp_bytes(&opening), flags, each, arg);
+		result = read_directory(
+			link, call, sets_sftp_bytes(&opening),
+			&(struct lister){(struct sftp *)store, path, flags, each, arg});
 	sets_sftp_drop(link, &opening);
 	return release(link, result);
 }
@@ -157,8 +209,10 @@ static int sftp_get(struct sets_store *store, struct sets_call *call, const char
 		    struct sets_get *get)
 {
 	struct sets_sftp_link *link = get_link(store, call);
+	struct sets_stat st;
+	bool seen = recall_sighting((struct sftp *)store, path, &st);
 
-	return link ? release(link, sets_sftp_get(link, call, path, get)) : -1;
+	return link ? release(link, sets_sftp_get(link, call, path, seen ? &st : NULL, get)) : -1;
 }
 
 static int sftp_put(struct sets_store *store, struct sets_call *call, const char *temporary,
