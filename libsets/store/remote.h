@@ -10,6 +10,8 @@
 #include "name/name.h"
 #include "store/store.h"
 
+#include <string.h>
+
 /*
  * A version that starts with this may stay the same through a change that comes very soon, as one
  * made of a time in whole seconds does. The rest of it is the version that the file will have if
@@ -19,6 +21,18 @@
 
 /* A version without that mark. */
 const char *sets_version_settled(const char *version);
+
+/*
+ * Whether a file may still be as it was. fetch/ makes each sighting of an unsettled version
+ * distinct, as ~WHEN~VERSION, which is right for a cache but is no evidence of a conflict.
+ */
+static inline bool sets_version_agrees(const char *one, const char *other)
+{
+	const char *marks[] = {*one == SETS_UNSETTLED ? strchr(one + 1, SETS_UNSETTLED) : NULL,
+			       *other == SETS_UNSETTLED ? strchr(other + 1, SETS_UNSETTLED) : NULL};
+
+	return !strcmp(marks[0] ? marks[0] + 1 : one, marks[1] ? marks[1] + 1 : other);
+}
 
 /* How a get is being answered. */
 struct sets_answer {

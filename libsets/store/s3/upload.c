@@ -224,6 +224,20 @@ static int send_parts(struct upload *self, struct sets_call *call)
 	return -1;
 }
 
+/*
+ * Content may come from the object that it replaces, which MinIO locks for as long as a conditional
+ * upload lasts. Reading it through first brings that into the cache.
+ */
+static int gather(struct upload *self, struct sets_call *call)
+{
+	char bytes[64 << 10];
+	ssize_t got = 1;
+
+	for (int64_t at = 0; at < self->size && got > 0; at += got)
+		got = sets_file_read(self->change->content, call, bytes, sizeof(bytes), at);
+	return got < 0 ? -1 : 0;
+}
+
 static int make_object(struct upload *self, struct sets_call *call)
 {
 	struct sets_s3_request request = {.method = "PUT", .headers = {self->source}};
@@ -231,6 +245,8 @@ static int make_object(struct upload *self, struct sets_call *call)
 	if (await_content(self, call, self->part_size))
 		return -1;
 	if (self->size != SETS_NO_SIZE && self->size <= self->part_size) {
+		if (self->change && self->change->base && gather(self, call))
+			return -1;
 		if (self->change)
 			request.upload = (struct sets_upload){self->change->content, 0, self->size};
 		/* A second try of a conditional request could trip over the first. */
