@@ -17,6 +17,7 @@ sets_command_fn sets_command_sync;
 sets_command_fn sets_command_key, sets_command_vault;
 sets_command_fn sets_command_watch;
 sets_command_fn sets_command_cp;
+sets_command_fn sets_command_prefetch, sets_command_explain, sets_command_top;
 
 /* Print the writes that are kept undelivered, for `sets status` when no daemon runs. */
 void sets_command_list_kept(void);

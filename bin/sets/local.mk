@@ -1,2 +1,4 @@
 sets_SOURCES += bin/sets/commands.h bin/sets/control.c bin/sets/main.c bin/sets/tool.c
 dist_man_MANS += man/sets.1
+sets_SOURCES += bin/sets/explain.c bin/sets/links.c bin/sets/links.h bin/sets/prefetch.c \
+	bin/sets/top.c

@@ -48,6 +48,11 @@ static const struct command {
 	{"watch", "[OPTION...] PATH [-- HANDLER...]", "let a program decide what a file does",
 	 sets_command_watch, true},
 #endif
+	{"prefetch", "[OPTION...] SPEC...", "fetch sets into the cache, or pin them there",
+	 sets_command_prefetch, true},
+	{"explain", "SPEC...", "predict how long reading a set would take", sets_command_explain,
+	 false},
+	{"top", "[OPTION...]", "show each host and its jobs, live", sets_command_top, true},
 	{"status", "", "show the daemon, its cache and its servers", sets_command_status, false},
 	{"stop", "", "stop the daemon", sets_command_stop, false},
 	{"cache", "clear", "empty the cache", sets_command_cache, false},

@@ -8,6 +8,8 @@
 #ifndef SETS_BASE_CALL_H
 #define SETS_BASE_CALL_H
 
+#include "name/structure.h"
+
 #include <pthread.h>
 #include <stdatomic.h>
 #include <stdbool.h>
@@ -35,11 +37,15 @@ struct sets_call {
 	int64_t deadline;	 /* sets_now() after which it ends with ETIMEDOUT; 0 for never */
 	int64_t fresh_after; /* what a server confirmed since this sets_wall() is not asked again */
 	enum sets_urgency urgency;
-	unsigned width;	  /* requests at once to one host; 0 to adapt */
-	pid_t job;	  /* the process that it works for */
-	unsigned tickets; /* its share of a link; see sets_call_tickets() */
-	bool guest;	  /* it comes from the shim */
-	bool whole;	  /* .WholeFile */
+	unsigned width;			 /* requests at once to one host; 0 to adapt */
+	pid_t job;			 /* the process that it works for */
+	unsigned tickets;		 /* its share of a link; see sets_call_tickets() */
+	bool guest;			 /* it comes from the shim */
+	bool eventual;			 /* .EventualConsistency */
+	bool offline;			 /* no server is to be asked */
+	int64_t max_time;		 /* .MaxTime, or 0 */
+	struct sets_structure structure; /* .As */
+	bool whole;			 /* .WholeFile */
 	int64_t timeout;  /* how long a server may say nothing; fetch/ sets it for a remote store */
 	bool multiplexed; /* set by a store whose requests share a connection */
 

@@ -62,12 +62,21 @@ static int serve_links(struct sets_request *request)
 	return sets_hosts_each(put_link, request);
 }
 
+static int serve_pin(struct sets_request *request)
+{
+	enum sets_pinning step = (enum sets_pinning)sets_msg_get(&request->in);
+	const char *spec = sets_msg_get_text(&request->in);
+
+	/* An archive that is already attached would be read without being opened again. */
+	if (step == SETS_PIN_BEGIN)
+		sets_space_forget(sets_daemon_space());
+	return sets_request_check(request) ? -1 : sets_fetch_pin(&request->call, step, spec);
+}
+
 static const struct sets_handler handlers[] = {
-	{SETS_OP_LINKS, serve_links},
-	{SETS_OP_STATUS, serve_status},
-	{SETS_OP_STOP, serve_stop},
-	{SETS_OP_CLEAR_CACHE, serve_clear},
-	{0},
+	{SETS_OP_PIN, serve_pin},	    {SETS_OP_LINKS, serve_links},
+	{SETS_OP_STATUS, serve_status},	    {SETS_OP_STOP, serve_stop},
+	{SETS_OP_CLEAR_CACHE, serve_clear}, {0},
 };
 
 const struct sets_service sets_service_control = {

@@ -25,8 +25,10 @@ struct sets_source *sets_source_new(struct sets_origin *origin, struct sets_call
 					       .references = 1};
 		sets_store_hold(&origin->store);
 		memcpy(source->path, path, strlen(path) + 1);
-		if (source->node && source->call)
+		if (source->node && source->call) {
+			source->call->offline = false;
 			return source;
+		}
 		sets_source_release(source);
 	}
 	sets_fail_errno(call, ENOMEM);
@@ -126,6 +128,7 @@ int sets_body_write(struct sets_body *body, struct sets_call *call, const void *
 	crowded |= entry->stat.size > sets_cache_limit() && entry->have.bytes > PASSING_MAX;
 	body->untrimmed += (int64_t)length;
 	body->unsaved += (int64_t)length;
+	body->unused += (int64_t)length;
 	/* Only a whole entry's descriptor is ever lent. */
 	if (crowded && body->untrimmed >= sets_body_window() / 2 && !body->keep_whole &&
 	    !sets_entry_is_whole(entry))

@@ -24,6 +24,7 @@ struct sets_body {
 	int64_t wanted; /* where such a stream may pause */
 	bool keep_whole;
 	unsigned trims;
+	int64_t unused;		    /* bytes fetched, less bytes read */
 	int64_t unsaved, untrimmed; /* bytes since each */
 };
 

@@ -8,6 +8,7 @@
 #include "base/map.h"
 #include "base/settings.h"
 #include "base/value.h"
+#include "fetch/pins.h"
 
 #include <dirent.h>
 #include <errno.h>
@@ -155,7 +156,7 @@ static int compare_use(const void *one, const void *other)
 	return (first > second) - (first < second);
 }
 
-/* Every entry on the disk, as an array of struct found. It sets the total right. */
+/* Every entry on the disk but the pinned, as an array of struct found. It sets the total right. */
 static void survey(struct sets_buf *entries)
 {
 	int fd = openat(dir, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
@@ -168,6 +169,8 @@ static void survey(struct sets_buf *entries)
 	for (const struct dirent *file; (file = readdir(stream));) {
 		if (strlen(file->d_name) != SETS_DIGEST_TEXT - 1 ||
 		    fstatat(dir, file->d_name, &data, 0))
+			continue;
+		if (sets_pins_has(file->d_name))
 			continue;
 		struct found found = {.bytes = disk_use(&data)};
 		if (!fstatat(dir, sets_record_name(file->d_name).text, &record, 0))
@@ -272,6 +275,7 @@ static int claim(struct sets_call *call)
 				close(fd);
 			else
 				dir = fd;
+			sets_pins_load(dir);
 			recover();
 			return 0;
 		}
@@ -338,6 +342,13 @@ int sets_cache_clear(struct sets_call *call)
 			: sets_fail(call, errno, "cannot empty %s: %s", root, strerror(errno));
 	free(indexes);
 	return result;
+}
+
+void sets_cache_recount(void)
+{
+	pthread_mutex_lock(&evicting);
+	evict_to(limit, false);
+	pthread_mutex_unlock(&evicting);
 }
 
 void sets_cache_status(struct sets_buf *text)

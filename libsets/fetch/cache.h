@@ -53,6 +53,7 @@ void sets_entry_save(struct sets_entry *entry);
 void sets_entry_close(struct sets_entry *entry);
 
 int sets_cache_clear(struct sets_call *call);
+void sets_cache_recount(void); /* after pins have changed */
 void sets_cache_status(struct sets_buf *text);
 
 /* The last call. Unless it may `sync`, which takes a while, the cache does not outlast a reboot. */

@@ -5,6 +5,7 @@
 
 #include "base/io.h"
 #include "base/map.h"
+#include "fetch/pins.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -32,7 +33,7 @@ static void charge(struct sets_entry *entry, bool counted)
 {
 	int64_t pages = entry->have.bytes / SETS_PAGE + (int64_t)entry->have.count + 1;
 
-	sets_shelf_charge(entry, pages * SETS_PAGE, counted);
+	sets_shelf_charge(entry, sets_pins_has(entry->name) ? 0 : pages * SETS_PAGE, counted);
 }
 
 static struct sets_entry *new_entry(const char *name)
@@ -238,6 +239,10 @@ void sets_entry_save(struct sets_entry *entry)
 
 	/* With no version, the missing parts could never be matched to these. */
 	if (!*entry->stat.version && !sets_entry_is_whole(entry))
+		return;
+	/* A pinned entry is trusted even after a power cut. */
+	bool durable = entry->changed && sets_pins_has(entry->name);
+	if (durable && fdatasync(entry->fd))
 		return;
 	sets_shelf_lock();
 	if (entry->listed && entry->changed)

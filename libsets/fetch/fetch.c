@@ -8,6 +8,7 @@
 #include "base/value.h"
 #include "fetch/limit.h"
 #include "fetch/node.h"
+#include "fetch/pins.h"
 #include "name/cue.h"
 
 #include <errno.h>
@@ -182,6 +183,12 @@ void sets_fetch_status(struct sets_buf *text)
 		sets_buf_printf(text, "cache: %s\n", own.cause);
 	else
 		sets_cache_status(text);
+	sets_pins_status(text);
+	if (sets_fallback_count())
+		sets_buf_printf(text,
+				"stale: %" PRIu64
+				" answers came from the cache because a server gave none\n",
+				sets_fallback_count());
 	sets_hosts_each(add_host_line, text);
 }
 
@@ -191,6 +198,17 @@ int sets_fetch_clear(struct sets_call *call)
 
 	sets_nodes_forget();
 	return load_settings(call, &settings) ? -1 : sets_cache_clear(call);
+}
+
+int sets_fetch_pin(struct sets_call *call, enum sets_pinning step, const char *spec)
+{
+	struct sets_settings settings;
+
+	if (load_settings(call, &settings) || sets_pins_change(call, step, spec))
+		return -1;
+	if (step != SETS_PIN_BEGIN)
+		sets_cache_recount();
+	return 0;
 }
 
 void sets_fetch_stop(bool leisurely)

@@ -8,6 +8,7 @@
 
 #include "name/name.h"
 #include "store/store.h"
+#include "wire/control.h"
 
 /* A space's origin function (layer/space.h). */
 struct sets_store *sets_fetch_origin(struct sets_call *call, const struct sets_name *name);
@@ -17,6 +18,8 @@ void sets_fetch_status(struct sets_buf *text);
 
 /* Empty the cache. Open files stay readable. */
 int sets_fetch_clear(struct sets_call *call);
+
+int sets_fetch_pin(struct sets_call *call, enum sets_pinning step, const char *spec);
 
 /* Leave the cache fit for the next daemon; and, if nobody is waiting, for the next boot. */
 void sets_fetch_stop(bool leisurely);

@@ -3,14 +3,19 @@
 
 #include "fetch/node.h"
 
+#include "base/io.h"
 #include "base/map.h"
 #include "base/task.h"
+#include "fetch/pins.h"
+#include "wire/store.h"
 
 #include <errno.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 #define ENTRIES_MAX 10000000
+#define LOAD_FROM_AGE (15 * SETS_SECOND)
 #define DETAILS_BATCH 2048
 #define DETAILS_WIDTH 256
 
@@ -93,6 +98,43 @@ static bool is_wanted(const struct lister *lister, const char *name)
 	       !strncmp(name, lister->prefix, strlen(lister->prefix));
 }
 
+static struct sets_listing *new_listing(struct sets_call *call, int64_t asked)
+{
+	struct sets_listing *listing = calloc(1, sizeof(*listing));
+
+	if (!listing) {
+		sets_fail_errno(call, ENOMEM);
+		return NULL;
+	}
+	listing->references = 1;
+	listing->asked = asked;
+	listing->end = &listing->first;
+	return listing;
+}
+
+static int add_item(struct sets_listing *listing, struct sets_call *call, const char *name,
+		    const struct sets_stat *st)
+{
+	size_t size = sizeof(struct item) + strlen(name) + strlen(st->version) + 2;
+
+	if (listing->names.count == ENTRIES_MAX)
+		return sets_fail(call, EFBIG, "more than %d entries", ENTRIES_MAX);
+	struct item *item = malloc(size);
+	if (item) {
+		item->next = NULL;
+		memcpy(item->fields, st, sizeof(item->fields));
+		stpcpy(stpcpy(item->name, name) + 1, st->version);
+	}
+	if (!item || sets_map_put(&listing->names, item->name, item)) {
+		free(item);
+		return sets_fail_errno(call, ENOMEM);
+	}
+	*listing->end = item;
+	listing->end = &item->next;
+	listing->weight += size + 64;
+	return 0;
+}
+
 static int take_entry(struct sets_call *call, const char *name, const struct sets_stat *given,
 		      void *arg)
 {
@@ -103,23 +145,9 @@ static int take_entry(struct sets_call *call, const char *name, const struct set
 	/* A page may link a file twice, and a second attempt starts from the top. */
 	if (sets_map_get(&listing->names, name))
 		return 0;
-	if (listing->names.count == ENTRIES_MAX)
-		return sets_fail(call, EFBIG, "more than %d entries", ENTRIES_MAX);
 	distrust_unsettled(&st);
-	size_t size = sizeof(struct item) + strlen(name) + strlen(st.version) + 2;
-	struct item *item = malloc(size);
-	if (item) {
-		item->next = NULL;
-		memcpy(item->fields, &st, sizeof(item->fields));
-		stpcpy(stpcpy(item->name, name) + 1, st.version);
-	}
-	if (!item || sets_map_put(&listing->names, item->name, item)) {
-		free(item);
-		return sets_fail_errno(call, ENOMEM);
-	}
-	*listing->end = item;
-	listing->end = &item->next;
-	listing->weight += size + 64;
+	if (add_item(listing, call, name, &st))
+		return -1;
 	lister->turn.advanced = true;
 	if ((lister->flags & SETS_LIST_DETAILS) || !is_wanted(lister, name))
 		return 0;
@@ -142,17 +170,110 @@ static int attempt(struct sets_call *call, void *arg)
 			       lister->flags & ~(unsigned)SETS_LIST_DETAILS, take_entry, lister);
 }
 
+/* The cache's entry for a node's listing: the whole one, one with a prefix, or a page's links. */
+static void name_saved(const struct sets_node *node, const struct lister *lister,
+		       char name[SETS_DIGEST_TEXT])
+{
+	char key[SETS_NAME_MAX];
+	bool whole = !lister || is_whole(lister), page = !whole && (lister->flags & SETS_LIST_PAGE);
+
+	snprintf(key, sizeof(key), "%s %s %s", node->name, page ? "page" : "list",
+		 whole || page ? "" : lister->prefix);
+	sets_digest_text(key, strlen(key), name);
+}
+
+bool sets_listing_is_saved(const struct sets_node *node)
+{
+	char name[SETS_DIGEST_TEXT];
+
+	name_saved(node, NULL, name);
+	return sets_cache_has(name);
+}
+
+void sets_listing_unsave(const struct sets_node *node)
+{
+	char name[SETS_DIGEST_TEXT];
+
+	name_saved(node, NULL, name);
+	sets_cache_remove(name);
+}
+
+/* As names and stats in the wire's form. It is only a cache, so a failure is nobody's concern. */
+static void save(const struct lister *lister, struct sets_call call, const struct sets_node *node)
+{
+	unsigned char fields[SETS_FIELDS_MAX];
+	char name[SETS_DIGEST_TEXT];
+	struct sets_stat st;
+	struct sets_msg msg;
+	int result = 0;
+
+	name_saved(node, lister, name);
+	sets_stat_init(&st, S_IFREG);
+	struct sets_entry *entry = sets_entry_create(&call, name, &st);
+	if (!entry)
+		return;
+	sets_pins_touch(&call, name, entry);
+	sets_msg_init(&msg, 0, fields, sizeof(fields));
+	for (const struct item *item = lister->listing->first; item && result >= 0;
+	     item = item->next) {
+		unpack(item, &st);
+		sets_msg_put_text(&msg, item->name);
+		sets_msg_put_stat(&msg, &st);
+		if (!item->next || msg.capacity - msg.length < (size_t)2 * SETS_NAME_MAX) {
+			result = sets_entry_write(entry, &call, fields, msg.length,
+						  entry->have.bytes);
+			msg.length = 0;
+		}
+	}
+	if (result >= 0)
+		entry->stat.size = entry->have.bytes;
+	entry->confirmed = lister->listing->asked;
+	sets_entry_close(entry);
+}
+
+/* Only for a call that takes old news: others' stats would each look on the disk in vain. */
+static struct sets_listing *load(const struct lister *lister, struct sets_origin *origin,
+				 struct sets_call call, const struct sets_node *node)
+{
+	char name[SETS_DIGEST_TEXT];
+	struct sets_listing *listing = NULL;
+	struct sets_msg msg;
+
+	if (sets_wall() - call.fresh_after < LOAD_FROM_AGE)
+		return NULL;
+	name_saved(node, lister, name);
+	struct sets_entry *entry = sets_entry_load(name);
+	if (!entry)
+		return NULL;
+	size_t size = (size_t)entry->have.bytes;
+	bool good = sets_entry_is_whole(entry) &&
+		    sets_node_trusts(node, origin, &call, entry->confirmed);
+	sets_msg_init(&msg, 0, good ? malloc(size + 1) : NULL, size);
+	msg.length = size;
+	if (msg.data && sets_pread_all(entry->fd, msg.data, size, 0) == (ssize_t)size)
+		listing = new_listing(&call, entry->confirmed);
+	while (listing && sets_msg_more(&msg)) {
+		const char *item = sets_msg_get_text(&msg);
+		struct sets_stat st;
+
+		sets_msg_get_stat(&msg, &st);
+		if (msg.bad || sets_map_get(&listing->names, item) ||
+		    add_item(listing, &call, item, &st)) {
+			sets_listing_release(listing);
+			listing = NULL;
+		}
+	}
+	free(msg.data);
+	sets_entry_close(entry);
+	return listing;
+}
+
 static int fetch(struct lister *lister, struct sets_call *call)
 {
-	struct sets_listing *listing = calloc(1, sizeof(*listing));
-
-	if (!listing)
-		return sets_fail_errno(call, ENOMEM);
-	listing->references = 1;
-	listing->asked = sets_wall();
-	listing->end = &listing->first;
-	lister->listing = listing;
-	return sets_origin_run(lister->origin, call, &lister->turn, attempt, lister);
+	lister->listing = new_listing(call, sets_wall());
+	return lister->listing
+		       ? sets_origin_run(lister->origin, call, &lister->turn, attempt, lister)
+		       : -1;
 }
 
 struct detail {
@@ -214,6 +335,8 @@ static int replay(struct lister *lister, struct sets_call *call)
 static struct sets_listing *recent_listing(struct sets_node *node, struct sets_origin *origin,
 					   const struct sets_call *call)
 {
+	if (!node->listing)
+		node->listing = load(NULL, origin, *call, node);
 	if (!node->listing || !sets_node_trusts(node, origin, call, node->listing->asked))
 		return NULL;
 	atomic_fetch_add(&node->listing->references, 1);
@@ -238,8 +361,8 @@ static int fetch_and_keep(struct lister *lister, struct sets_call *call, struct 
 	return result;
 }
 
-int sets_origin_list(struct sets_store *store, struct sets_call *call, const char *path,
-		     const char *prefix, unsigned flags, sets_entry_fn *each, void *arg)
+int sets_listing_list(struct sets_store *store, struct sets_call *call, const char *path,
+		      const char *prefix, unsigned flags, sets_entry_fn *each, void *arg)
 {
 	struct lister lister = {
 		(struct sets_origin *)store, path, prefix, flags, each, arg, .listing = NULL};
@@ -254,16 +377,24 @@ int sets_origin_list(struct sets_store *store, struct sets_call *call, const cha
 	/* Another's listing goes at the pace of its reader, who may have paused. */
 	while (!(flags & SETS_LIST_PAGE) &&
 	       !(lister.listing = recent_listing(node, lister.origin, call)) &&
-	       node->listing_turn && !result && sets_now() < patience)
+	       node->listing_turn && !result && !call->offline && sets_now() < patience)
 		result = sets_node_wait(node, lister.origin, call, node->listing_turn);
+	if (!result && !lister.listing && !is_whole(&lister))
+		lister.listing = load(&lister, lister.origin, *call, node);
 	bool recalled = lister.listing;
-	if (!result && !recalled && is_whole(&lister))
+	if (!result && !recalled && is_whole(&lister) && !call->offline)
 		result = fetch_and_keep(&lister, call, node);
 	pthread_mutex_unlock(&node->lock);
-	sets_node_release(node);
 
 	if (!result && !lister.listing)
 		result = fetch(&lister, call);
+	if (!result && (sets_pins_touch(call, node->name, NULL) ? !call->offline : !recalled)) {
+		pthread_mutex_lock(&node->lock);
+		if (lister.listing->asked >= node->changed)
+			save(&lister, *call, node);
+		pthread_mutex_unlock(&node->lock);
+	}
+	sets_node_release(node);
 	if (!result && (recalled || (flags & SETS_LIST_DETAILS)))
 		result = replay(&lister, call);
 	sets_listing_release(lister.listing);

@@ -77,8 +77,8 @@ const char *sets_version_plain(const char *version);
 
 /* listing.c */
 
-int sets_origin_list(struct sets_store *store, struct sets_call *call, const char *path,
-		     const char *prefix, unsigned flags, sets_entry_fn *each, void *arg);
+int sets_listing_list(struct sets_store *store, struct sets_call *call, const char *path,
+		      const char *prefix, unsigned flags, sets_entry_fn *each, void *arg);
 
 /*
  * What a listing of the path's directory, recent enough for the call, says of it: 1 with st and
@@ -93,9 +93,34 @@ void sets_listing_release(struct sets_listing *listing);	/* takes NULL */
 struct sets_node *sets_node_get_parent(struct sets_origin *origin, struct sets_call *call,
 				       const char *path);
 
-/* reader.c */
+/* Whether a listing of this directory is on the disk. */
+bool sets_listing_is_saved(const struct sets_node *node);
+void sets_listing_unsave(const struct sets_node *node);
 
-int sets_origin_open(struct sets_store *store, struct sets_call *call, const char *path,
+/* store.c */
+
+int sets_origin_stat(struct sets_store *store, struct sets_call *call, const char *path,
+		     unsigned flags, struct sets_stat *st);
+
+/* fallback.c: the same three, bounded by .MaxTime, and answered from the cache if they may be. */
+
+int sets_fallback_stat(struct sets_store *store, struct sets_call *call, const char *path,
+		       unsigned flags, struct sets_stat *st);
+int sets_fallback_list(struct sets_store *store, struct sets_call *call, const char *path,
+		       const char *prefix, unsigned flags, sets_entry_fn *each, void *arg);
+int sets_fallback_open(struct sets_store *store, struct sets_call *call, const char *path,
+		       unsigned flags, struct sets_file **file);
+
+/* Bring the call's deadline forward to `max_time` from now, if that is not 0. Returns the old one.
+ */
+int64_t sets_call_bound(struct sets_call *call, int64_t max_time);
+
+/* How many answers have been stale. */
+uint64_t sets_fallback_count(void);
+
+/* open.c and reader.c */
+
+int sets_reader_open(struct sets_store *store, struct sets_call *call, const char *path,
 		     unsigned flags, struct sets_file **file);
 
 /* The size of a file that it opened, which may have become known since. */

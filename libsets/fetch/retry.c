@@ -46,6 +46,8 @@ static int64_t learn(struct sets_host *host, const struct sets_call *call, struc
 		host->multiplexed = call->multiplexed;
 		host->served_at = now;
 		host->silences = 0;
+		if (!turn->size && !turn->changes && turn->urgency != SETS_LISTING)
+			sets_window_answer(&host->window, now - began);
 		sets_window_succeed(&host->window, sets_queue_most(host), host->usage.waiting);
 	} else if (error == EAGAIN) {
 		sets_window_cut(&host->window, (unsigned)host->usage.active, began, now);

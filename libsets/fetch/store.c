@@ -4,6 +4,7 @@
 #include "fetch/node.h"
 
 #include "fetch/limit.h"
+#include "fetch/pins.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -12,6 +13,8 @@
 int sets_origin_run(struct sets_origin *origin, struct sets_call *call, struct sets_turn *turn,
 		    int (*attempt)(struct sets_call *call, void *arg), void *arg)
 {
+	if (call->offline)
+		return sets_fail(call, EHOSTUNREACH, "it is not cached");
 	call->timeout = origin->timeout;
 	call->multiplexed = false;
 	return sets_host_run(origin->host, call, turn, attempt, arg);
@@ -81,6 +84,7 @@ static void outdate(struct sets_node *node, struct sets_stat *now, bool content)
 	node->changed = sets_wall();
 	if (content)
 		sets_cache_remove(node->name);
+	sets_listing_unsave(node);
 	if (now)
 		sets_node_learn(node, now, node->changed);
 	pthread_mutex_unlock(&node->lock);
@@ -108,7 +112,9 @@ static int perform(struct sets_store *store, struct sets_call *call, struct oper
 			   !S_ISREG(moved.mode));
 
 	op.raw = origin->raw;
+	int64_t deadline = sets_call_bound(call, call->max_time);
 	int result = sets_origin_run(origin, call, &turn, attempt, &op);
+	call->deadline = deadline;
 	if (!turn.changes)
 		return result;
 	if (!result && op.st && *op.st->version == SETS_UNSETTLED)
@@ -128,6 +134,8 @@ static int ask(struct sets_origin *origin, struct sets_call *call, struct sets_n
 	struct sets_turn turn = {.urgency = call->urgency};
 	int64_t when = sets_wall();
 
+	if (call->offline)
+		return sets_origin_run(origin, call, &turn, attempt, &op);
 	node->asking = &turn;
 	pthread_mutex_unlock(&node->lock);
 	int result = sets_origin_run(origin, call, &turn, attempt, &op);
@@ -170,7 +178,10 @@ static int stat_node(struct sets_origin *origin, struct sets_call *call, struct 
 			result = node->missing ? sets_fail_errno(call, ENOENT) : 0;
 		} else if (settles && listed_at >= node->changed) {
 			result = listed < 0 ? -1 : 0;
-		} else if (!node->asking) {
+		} else if (call->offline && (listed || sets_listing_is_saved(node))) {
+			if (!listed)
+				sets_stat_init(st, S_IFDIR);
+		} else if (!node->asking || call->offline) {
 			result = ask(origin, call, node,
 				     (struct operation){STAT, origin->raw, path, .number = flags,
 							.st = st});
@@ -180,6 +191,8 @@ static int stat_node(struct sets_origin *origin, struct sets_call *call, struct 
 		break;
 	}
 	pthread_mutex_unlock(&node->lock);
+	if (!result)
+		sets_pins_touch(call, node->name, NULL);
 	if (!result && S_ISREG(st->mode))
 		st->cached = sets_cache_has(node->name);
 	return result;
@@ -191,7 +204,7 @@ static int measure(struct sets_store *store, struct sets_call *call, const char 
 	struct sets_file *file;
 	char byte;
 
-	if (sets_origin_open(store, call, path, SETS_OPEN_SEQUENTIAL, &file))
+	if (sets_reader_open(store, call, path, SETS_OPEN_SEQUENTIAL, &file))
 		return -1;
 	*st = file->stat;
 	/* Reading far past the end waits for the end, and the node then knows the size. */
@@ -204,8 +217,8 @@ static int measure(struct sets_store *store, struct sets_call *call, const char 
 	return result;
 }
 
-static int origin_stat(struct sets_store *store, struct sets_call *call, const char *path,
-		       unsigned flags, struct sets_stat *st)
+int sets_origin_stat(struct sets_store *store, struct sets_call *call, const char *path,
+		     unsigned flags, struct sets_stat *st)
 {
 	struct sets_origin *origin = (struct sets_origin *)store;
 	struct sets_node *node = sets_node_get(origin, call, path);
@@ -223,7 +236,7 @@ static int origin_readlink(struct sets_store *store, struct sets_call *call, con
 	if (((struct sets_origin *)store)->raw->ops->readlink)
 		return perform(store, call,
 			       (struct operation){READLINK, .path = path, .target = target});
-	return origin_stat(store, call, path, SETS_STAT_TYPE, &(struct sets_stat){0})
+	return sets_origin_stat(store, call, path, SETS_STAT_TYPE, &(struct sets_stat){0})
 		       ? -1
 		       : sets_fail_errno(call, EINVAL);
 }
@@ -306,8 +319,8 @@ static void origin_destroy(struct sets_store *store)
 }
 
 #define READING                                                                                    \
-	.stat = origin_stat, .list = sets_origin_list, .readlink = origin_readlink,                \
-	.open = sets_origin_open, .destroy = origin_destroy
+	.stat = sets_fallback_stat, .list = sets_fallback_list, .readlink = origin_readlink,       \
+	.open = sets_fallback_open, .destroy = origin_destroy
 
 const struct sets_store_ops sets_origin_read_only_ops = {READING};
 

@@ -89,6 +89,20 @@ static void split_authority(struct sets_span authority, struct sets_name *name)
 	name->host = span(sign ? sign + 1 : authority.at, authority.at + authority.length);
 }
 
+/* Most often this means that a password held a character that ended the host early. */
+static const char *check_port(struct sets_span host)
+{
+	const char *end = host.at + host.length, *colon = memrchr(host.at, ':', host.length);
+
+	if (!colon || memchr(colon, ']', (size_t)(end - colon)))
+		return NULL;
+	while (++colon < end)
+		if (!strchr("0123456789{},.", *colon))
+			return "the port is not a number; in a password, write / ? # as %2F %3F "
+			       "%23";
+	return NULL;
+}
+
 static const char *parse_rooted(const char *text, struct sets_name *name)
 {
 	struct sets_span component;
@@ -102,7 +116,7 @@ static const char *parse_rooted(const char *text, struct sets_name *name)
 		return "no such kind of store under " SETS_ROOT;
 	if (name->scheme->has_host && sets_path_next(&name->path, &component))
 		split_authority(component, name);
-	return NULL;
+	return name->host.at ? check_port(name->host) : NULL;
 }
 
 static const char *parse_url(const char *rest, struct sets_name *name)
@@ -116,7 +130,7 @@ static const char *parse_url(const char *rest, struct sets_name *name)
 	if (*end == '?')
 		name->query = (struct sets_span){end + 1, strcspn(end + 1, "#")};
 	if (name->scheme->has_host)
-		return name->host.length ? NULL : "the address has no host";
+		return name->host.length ? check_port(name->host) : "the address has no host";
 	if (name->host.length && !sets_span_is(name->host, "localhost"))
 		return "a file address takes no host";
 	name->user = name->host = (struct sets_span){0};
@@ -309,8 +323,18 @@ ssize_t sets_name_public(const char *spelt, char *out, size_t size)
 	struct text text = {out, size, 0};
 	struct sets_name name;
 
-	(void)sets_name_parse(spelt, &name);
-	if (name.user.at) {
+	bool faulty = sets_name_parse(spelt, &name);
+	const char *slashes = strstr(spelt, "://"), *sign = strrchr(spelt, '@');
+	const char *start = name.user.at   ? name.user.at
+			    : name.host.at ? name.host.at
+			    : slashes	   ? slashes + 3
+					   : NULL;
+
+	/* Where a mistyped address keeps its login is not known, so all that might be one goes. */
+	if ((faulty || name.spelling == SETS_SPELT_PATH) && start && sign > start) {
+		put(&text, span(spelt, start));
+		spelt = sign + 1;
+	} else if (name.user.at) {
 		/* On the web a lone user is a token; elsewhere it is part of the address. */
 		const char *colon = memchr(name.user.at, ':', name.user.length);
 

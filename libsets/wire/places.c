@@ -81,6 +81,11 @@ static int base_dir(char *const *env, enum sets_dir dir, char *out, size_t size)
 	char digits[16] = "", *uid = digits + sizeof(digits) - 1;
 	for (uid_t rest = geteuid(); rest || !*uid; rest /= 10)
 		*--uid = (char)('0' + rest % 10);
+	/* A job started by cron must find the same daemon as the user's login. */
+	if (dir == SETS_DIR_RUN && !APPEND(out, size, "/run/user/", uid) &&
+	    !syscall(SYS_faccessat, AT_FDCWD, out, W_OK))
+		return APPEND(out, size, "/sets");
+	*out = '\0';
 	return APPEND(out, size, "/tmp/sets-", uid,
 		      dir == SETS_DIR_RUN ? "" : dirs[dir].in_sets_home);
 }

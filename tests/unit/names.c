@@ -38,6 +38,8 @@ static void printed_names_lose_their_secrets(void **state)
 	check(sets_name_public, "/sets/http/token@h/a", "/sets/http/h/a");
 	check(sets_name_public, "sftp://ann:pass@h/a", "sftp://ann@h/a");
 	check(sets_name_public, "sftp://ann@h/a", "sftp://ann@h/a");
+	check(sets_name_public, "http://ann:p/ss@h/a", "http://h/a");
+	check(sets_name_public, "htps://ann:pass@h/a", "htps://h/a");
 	check(sets_name_public, "ann:pass@h/a", "ann:pass@h/a");
 }
 
