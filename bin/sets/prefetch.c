@@ -42,11 +42,10 @@ static int read_through(struct sets_member *member, void *failed)
 	while (!sets_errno(member) && sets_read(member, bytes, STEP) > 0)
 		;
 	free(bytes);
-	/* A copy that the server could not confirm is not what was asked for. */
-	if (sets_errno(member))
+	if (sets_errno(member)) {
 		sets_tool_report(member);
-	if (sets_errno(member) || (sets_traits(member) & SETS_IS_STALE))
 		atomic_store((atomic_bool *)failed, true);
+	}
 	return 0;
 }
 

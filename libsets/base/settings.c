@@ -27,6 +27,7 @@ static const struct key {
 } keys[] = {
 	{KEY(cache_size), SIZE, 0, INT64_C(2) << 30},
 	{KEY(bwlimit), SIZE, 0, 0},
+	{KEY(window), SIZE, 0, 0},
 	{KEY(timeout), DURATION, 1, 15 * SETS_SECOND},
 	{KEY(idle_timeout), DURATION, 0, 300 * SETS_SECOND},
 };

@@ -10,6 +10,7 @@
 struct sets_settings {
 	int64_t cache_size;   /* bytes */
 	int64_t bwlimit;      /* bytes a second, or 0 */
+	int64_t window;	      /* bytes under way from one host, or 0 to adapt */
 	int64_t timeout;      /* how long a server may say nothing */
 	int64_t idle_timeout; /* how long the daemon stays with nothing to do */
 };

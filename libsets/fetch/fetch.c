@@ -153,6 +153,7 @@ struct sets_store *sets_fetch_origin(struct sets_call *call, const struct sets_n
 	}
 	if (origin) {
 		origin->timeout = settings.timeout;
+		sets_host_fix(origin->host, settings.window);
 		sets_store_hold(&origin->store);
 	}
 	pthread_mutex_unlock(&lock);

@@ -45,15 +45,21 @@ struct sets_host *sets_host_find(const char *name, unsigned width)
 static void describe(const struct sets_host *host, struct sets_link *link)
 {
 	const struct sets_window *window = &host->window;
-	int64_t cap = sets_limit_get(), piece = sets_window_piece(window);
+	int64_t cap = sets_limit_get(), fixed = host->fixed;
+	int64_t piece = fixed ? fixed / 6 + 1024 : sets_window_piece(window);
 
 	*link = (struct sets_link){
 		.requests = window->requests,
-		.bytes = window->bytes,
+		.bytes = fixed ? fixed : window->bytes,
 		.piece = cap && cap / 16 < piece ? cap / 16 + 4096 : piece,
 		.latency = window->latency,
 		.rate = cap && (double)cap < window->rate ? cap : (int64_t)window->rate,
 		.multiplexed = host->multiplexed};
+}
+
+void sets_host_fix(struct sets_host *host, int64_t bytes)
+{
+	host->fixed = bytes;
 }
 
 void sets_host_link(struct sets_host *host, struct sets_link *link)

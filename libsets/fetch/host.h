@@ -47,6 +47,9 @@ int sets_host_received(struct sets_host *host, struct sets_call *call, struct se
 /* It is about to wait for its reader, so let another have its turn. */
 void sets_host_yield(struct sets_host *host, struct sets_turn *turn);
 
+/* Fix the window at this many bytes, or let it adapt if that is 0. */
+void sets_host_fix(struct sets_host *host, int64_t bytes);
+
 /* What is now known of the link. */
 void sets_host_link(struct sets_host *host, struct sets_link *link);
 

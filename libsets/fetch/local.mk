@@ -12,3 +12,6 @@ libserver_la_SOURCES += \
 	libsets/fetch/ranges.c libsets/fetch/ranges.h \
 	libsets/fetch/window.c libsets/fetch/window.h
 libserver_la_LIBADD += $(CRYPTO_LIBS)
+
+UNIT_TESTS += tests/unit/controllers
+tests_unit_controllers_LDADD = $(UNIT_LDADD)

@@ -81,7 +81,7 @@ static bool has_room(const struct sets_host *host, const struct sets_turn *turn)
 
 static int64_t byte_window(const struct sets_host *host)
 {
-	int64_t cap = sets_limit_get(), bytes = host->window.bytes;
+	int64_t cap = sets_limit_get(), bytes = host->fixed ? host->fixed : host->window.bytes;
 	/* Under a cap, more than this would only wait in the sockets' buffers, unfairly. */
 	int64_t enough =
 		(int64_t)((double)cap * (2 * (double)host->window.latency / SETS_SECOND + 0.1));

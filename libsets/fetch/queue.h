@@ -24,7 +24,8 @@ struct sets_host {
 	struct sets_usage usage;
 	unsigned width;
 	bool multiplexed;
-	int64_t typical; /* the size of a reply that is not known in advance */
+	_Atomic int64_t fixed; /* the user's window */
+	int64_t typical;       /* the size of a reply that is not known in advance */
 	int64_t served_at, used_at;
 
 	unsigned silences;

@@ -47,9 +47,10 @@ static int try_again(struct sets_store *space, struct sets_call *call, const cha
 
 	if (walk(space, &second, name, flags | SETS_WALK_THOROUGH, &at))
 		return second.error == ENOTDIR ? -1 : sets_fail_as(call, &second);
-	int result = strcmp(at.place.key, first->place.key) ? attempt(&second, &at, arg) : -1;
+	bool elsewhere = strcmp(at.place.key, first->place.key);
+	int result = elsewhere ? attempt(&second, &at, arg) : -1;
 	sets_place_free(&at.place);
-	return result ? sets_fail_as(call, &second) : 0;
+	return result && elsewhere ? sets_fail_as(call, &second) : result;
 }
 
 /* The cues change a copy of the call, which the caller may use again for another name. */
