@@ -3,12 +3,16 @@
 
 #include "fetch/reader.h"
 
+#include "fetch/limit.h"
 #include "fetch/pins.h"
 
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/param.h>
 #include <unistd.h>
+
+#define LONG_FIRST_RANGE (12 << 20)
 
 /* Takes a reference. */
 static void adopt(struct sets_reader *self, struct sets_body *body, bool cached)
@@ -43,11 +47,21 @@ static bool is_current(const struct sets_reader *self, const struct sets_call *c
 				newer && *entry->stat.version ? node->asked : entry->confirmed);
 }
 
+/* A reader who is already waiting, and will read it all, should not leave the link idle. */
+static int64_t first_length(const struct sets_reader *self, const struct sets_call *call)
+{
+	if (!self->ahead.sequential || call->structure.type)
+		return SETS_BLOCK;
+	return call->urgency == SETS_DEMAND && !sets_limit_get()
+		       ? MIN(LONG_FIRST_RANGE, sets_body_window())
+		       : SETS_FIRST_RANGE;
+}
+
 /* Ask the server, with body, which may be NULL, as the version to confirm. */
 static int open_anew(struct sets_reader *self, struct sets_call *call, struct sets_body *body)
 {
 	struct sets_source *source = self->source;
-	struct sets_range first = {0, self->ahead.sequential ? SETS_FIRST_RANGE : SETS_BLOCK};
+	struct sets_range first = {0, first_length(self, call)};
 	struct sets_pull *pull = sets_pull_start(source, call, body, first, call->urgency, true);
 	int result = 0;
 

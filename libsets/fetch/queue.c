@@ -138,7 +138,6 @@ static void admit_waiting(struct sets_host *host)
 		pthread_cond_signal(turn->called);
 		unqueue(host, turn);
 		ADD(host, turn, active, 1);
-		ADD(host, turn, tally.requests, 1);
 		turn->admitted = true;
 		turn->began = sets_now();
 		turn->answered = 0;

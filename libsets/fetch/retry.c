@@ -42,6 +42,8 @@ static int64_t learn(struct sets_host *host, const struct sets_call *call, struc
 	int64_t now = sets_now();
 
 	pthread_mutex_lock(&host->lock);
+	host->usage.tally.requests++;
+	turn->client->usage.tally.requests++;
 	if (!error || error == ENOENT || error == EISDIR) {
 		host->multiplexed = call->multiplexed;
 		host->served_at = now;

@@ -72,10 +72,12 @@ static double simulate(struct link *link, int milliseconds, double megabits, int
 		for (int i = 0; i < REQUESTS; i++)
 			ready += link->requests[i].left && link->requests[i].ready <= link->now;
 		link->credit = megabits * MEGABIT / 1000;
-		for (struct request *each = link->requests; ready; each++)
-			if (each->left && each->ready <= link->now)
-				deliver(link, each,
-					MIN(each->left, (int64_t)(link->credit / ready--)));
+		for (struct request *each = link->requests; ready; each++) {
+			if (!each->left || each->ready > link->now)
+				continue;
+			deliver(link, each, MIN(each->left, (int64_t)(link->credit / ready)));
+			ready--;
+		}
 	}
 	return (double)(link->delivered - before) / (megabits * MEGABIT * duration);
 }
