@@ -1,10 +1,10 @@
 #!/usr/bin/env bash
 # How well links are filled and shared.
-# Usage: bench/links.sh [thin] [fat] [fair] [five] [change]
+# Usage: bench/links.sh [thin] [fat] [fair] [near] [far] [change]
 # shellcheck source=lib.sh
 . "$(dirname "$0")/lib.sh"
 need nginx
-parts=${*:-thin fat fair five change}
+parts=${*:-thin fat fair near far change}
 
 mkdir www
 start_nginx www
@@ -54,3 +54,27 @@ if [[ $parts =~ fair ]]; then
 	kill "${readers[@]}"
 	row 'two jobs with tickets 3:1' "$share:1" '' '' '2.7 to 3.3' "$share >= 2.7 && $share <= 3.3"
 fi
+
+# versus LABEL BYTES 'FIXED_WINDOWS' RELAY_ARGUMENT...
+versus() {
+	local window times=()
+	file big "$2"
+	for window in 0 $3; do
+		start_relay "$server" "${@:4}"
+		times+=("$(SETS_WINDOW=$window seconds -n 1 -p cold scat "$url/big")")
+		stop_server
+	done
+	within "$1, beside the best of $3" "${times[0]}" "$(printf '%s\n' "${times[@]:1}" | sort -g | head -n1)" 1.1
+}
+
+if [[ $parts =~ near ]]; then
+	versus '1 ms, 1,000 Mbit/s' 150M '1M 16M' 1 125000000
+	versus '20 ms, 100 Mbit/s' 20M '512K 8M' 20 12500000
+	versus '100 ms, 10 Mbit/s' 2M '256K 4M' 100 1250000
+fi
+if [[ $parts =~ far ]]; then
+	versus '300 ms, 1 Mbit/s' 400K '128K 2M' 300 125000
+	versus '300 ms, 500 Mbit/s' 250M '24M 64M' 300 62500000
+fi
+[[ ! $parts =~ change ]] ||
+	versus '10 ms and 50 Mbit/s, then 100 ms and 400' 300M '8M 32M' 10 6250000 2.5 100 50000000

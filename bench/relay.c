@@ -282,17 +282,25 @@ static void show_counters(char *text)
 		 carried[UP], carried[DOWN], accepted);
 }
 
-int main(int argc, char **argv)
+static void set_link(char **words)
 {
-	if (argc != 6 || sets_parse_number(argv[3], 0, 60000, &rtt) ||
-	    sets_parse_size(argv[4], &rate))
-		errx(2, "usage: relay PORT TARGET_PORT RTT_MS BYTES_A_SECOND COUNTERS");
+	if (sets_parse_number(words[0], 0, 60000, &rtt) || sets_parse_size(words[1], &rate))
+		errx(2, "bad round-trip time or rate");
 	rtt *= SETS_MS;
 	if (rate) {
 		window = later(rate * ((rtt + 2 * BACKLOG) / SETS_MS) / 1000, 64 << 10);
-		if (rate / 1000 < PACKET_MAX)
-			packet_size = later(rate / 1000, 1460);
+		packet_size = rate / 1000 < PACKET_MAX ? later(rate / 1000, 1460) : PACKET_MAX;
 	}
+}
+
+int main(int argc, char **argv)
+{
+	int64_t change_after = 0, change_at = 0;
+
+	if (argc != 6 && (argc != 9 || sets_parse_duration(argv[6], &change_after)))
+		errx(2, "usage: relay PORT TARGET_PORT RTT_MS BYTES_A_SECOND COUNTERS "
+			"[SECONDS_IN NEW_RTT_MS NEW_BYTES_A_SECOND]");
+	set_link(argv + 3);
 	struct rlimit files;
 	getrlimit(RLIMIT_NOFILE, &files);
 	files.rlim_cur = files.rlim_max;
@@ -312,8 +320,14 @@ int main(int argc, char **argv)
 	for (;;) {
 		now = sets_now();
 		wake = NEVER;
-		for (int client; (client = accept4(listener, NULL, NULL, SOCK_NONBLOCK)) >= 0;)
+		for (int client; (client = accept4(listener, NULL, NULL, SOCK_NONBLOCK)) >= 0;) {
 			open_connection(client, &target);
+			change_at = change_at ? change_at : now + change_after;
+		}
+		if (change_after && change_at && now >= change_at) {
+			set_link(argv + 7);
+			change_after = 0;
+		}
 		turn();
 		show_counters(counters);
 		await(timer);

@@ -104,7 +104,7 @@ static double judge(struct sets_window *window, double rate)
 	if (rate < 0.6 * window->last_rate)
 		return bytes / 2;
 	if (latency > 1.7 * base)
-		return latency > 2.8 * base ? bytes / 2 : 1.4 * rate * base;
+		return latency > 5.6 * base ? bytes / 4 : 1.4 * rate * base;
 	/* A server may give each request only so much, whatever the link could carry. */
 	return ++window->steady % ROUNDS_BETWEEN_PROBES ? bytes : 1.4 * bytes;
 }
@@ -152,7 +152,8 @@ int64_t sets_window_piece(const struct sets_window *window)
 {
 	double time = seconds(window->latency / 4 > LEAST_BASE / 2 ? window->latency / 4
 								   : LEAST_BASE / 2);
-	double piece = window->rate * time, least = (double)window->bytes / 16;
+	double piece = window->rate * time,
+	       least = (double)window->bytes / (window->starting ? 16 : 32);
 
-	return clamp(window->starting && piece < least ? least : piece, LEAST_PIECE, MOST_PIECE);
+	return clamp(piece < least ? least : piece, LEAST_PIECE, MOST_PIECE);
 }

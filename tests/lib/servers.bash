@@ -180,13 +180,14 @@ start_faulty() {
 }
 
 # start_relay PORT RTT_MS [BYTES_A_SECOND]: a distant link to PORT. $url keeps its scheme, and
-# $server_log stays the server's. The rate takes K, M and G.
+# $server_log stays the server's. The rate takes K, M and G. Three more arguments change the link:
+# the seconds after its first connection, and the new two.
 start_relay() {
 	local scheme=${url:-http:}
 	port=${listen_port:-$(free_port)}
 	url=${scheme%%:*}://127.0.0.1:$port
 	relay_counters=$(scope_dir)/relay.$port
-	launch_server "$SETS_BUILD/bench/relay" "$port" "$1" "$2" "${3:-0}" "$relay_counters"
+	launch_server "$SETS_BUILD/bench/relay" "$port" "$1" "$2" "${3:-0}" "$relay_counters" "${@:4}"
 }
 
 # relay_count down|up|connections [COUNTERS]: so far, through the relay that was started last.
