@@ -5,6 +5,7 @@
 
 #include "base/map.h"
 #include "codec/stream.h"
+#include "name/cue.h"
 #include "store/local.h"
 
 #include <stdlib.h>
@@ -188,6 +189,46 @@ int sets_aim_find(struct sets_request *request, struct sets_aim *aim, bool follo
 	aim->exact = sets_format("%s%s", aim->place.name,
 				 is_dir && !ends_with(aim->place.name, "/") ? "/" : "");
 	return aim->exact ? 0 : sets_fail_errno(&request->call, ENOMEM);
+}
+
+char *sets_below_views(const char *name)
+{
+	struct sets_span rest = {name, strlen(name)}, component;
+	char *bare = calloc(1, rest.length + 1), *end = bare;
+
+	while (bare && sets_path_next(&rest, &component))
+		if (sets_cue_find(component, NULL) != SETS_CUE_COMPRESS)
+			end = mempcpy(stpcpy(end, "/"), component.at, component.length);
+	return bare;
+}
+
+/* A view differs from the disk only where it holds writes that are not stored yet. */
+static bool shows_as_it_is(struct sets_call call, const struct sets_aim *aim, const char *path)
+{
+	struct sets_stat shown;
+	struct stat real;
+
+	return !lstat(path, &real) && S_ISREG(real.st_mode) &&
+	       !sets_store_stat(sets_daemon_view(), &call, aim->exact, 0, &shown) &&
+	       S_ISREG(shown.mode) && shown.size == real.st_size &&
+	       shown.mtime == real.st_mtim.tv_sec * SETS_SECOND + real.st_mtim.tv_nsec;
+}
+
+void sets_aim_see_through(struct sets_call *call, struct sets_aim *aim)
+{
+	static const char root[] = SETS_ROOT "/file/";
+	bool candidate = !aim->is_descriptor && aim->place.store != sets_store_local() &&
+			 !strncmp(aim->place.name, root, strlen(root));
+	char *bare = candidate ? sets_below_views(aim->place.name) : NULL;
+	struct sets_place real;
+
+	if (bare && strstr(aim->place.name, sets_cues[SETS_CUE_COMPRESS].name) &&
+	    shows_as_it_is(*call, aim, bare + strlen(root) - 1) &&
+	    !sets_space_find(sets_daemon_space(), call, bare, false, &real)) {
+		sets_place_free(&aim->place);
+		aim->place = real;
+	}
+	free(bare);
 }
 
 /* How many bytes can be read, and one more if an error follows them. */

@@ -4,7 +4,6 @@
 #include "daemon/guest/guest.h"
 
 #include "codec/codec.h"
-#include "name/cue.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -67,16 +66,11 @@ int sets_guest_remove(struct sets_request *request, struct sets_aim *aim)
 	return sets_store_remove(sets_daemon_view(), &request->call, aim->name, directory);
 }
 
-/* The name that is left when its .Compress cues are taken out. */
-static char *below_views(const char *name)
+static bool is_inside(const char *name, const char *outer)
 {
-	struct sets_span rest = {name, strlen(name)}, component;
-	char *bare = calloc(1, rest.length + 1), *end = bare;
+	size_t length = strlen(outer);
 
-	while (bare && sets_path_next(&rest, &component))
-		if (sets_cue_find(component, NULL) != SETS_CUE_COMPRESS)
-			end = mempcpy(stpcpy(end, "/"), component.at, component.length);
-	return bare;
+	return !strncmp(name, outer, length) && name[length] == '/';
 }
 
 static bool exists(struct sets_call call, const char *name)
@@ -103,14 +97,15 @@ static bool is_shown_as(struct sets_call *call, const char *file, const char *sh
  */
 static int check_across(struct sets_call *call, const char *from, const char *to, bool replace)
 {
-	char *source = below_views(from), *target = below_views(to);
-	size_t length = source ? strlen(source) : 0;
+	char *source = sets_below_views(from), *target = sets_below_views(to);
 	int result = 0;
 
 	if (!source || !target)
 		result = sets_fail_errno(call, ENOMEM);
-	else if (!strncmp(source, target, length) && target[length] == '/')
+	else if (is_inside(target, source))
 		result = sets_fail_errno(call, EINVAL);
+	else if (is_inside(source, target))
+		result = sets_fail_errno(call, ENOTEMPTY);
 	else if (!strcmp(source, target) && exists(*call, from))
 		result = exists(*call, to) ? 1 : sets_fail(call, EBUSY, "use 'sets decompress'");
 	else if (is_shown_as(call, from, target) || is_shown_as(call, to, source))

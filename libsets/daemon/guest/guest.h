@@ -94,8 +94,16 @@ int sets_aim_take(struct sets_request *request, struct sets_aim *aim);
 /* After the last field is got: check the request, and resolve the name. */
 int sets_aim_find(struct sets_request *request, struct sets_aim *aim, bool follow);
 /*
- * After that. flags are SETS_STAT_ ones. The exact size of a damaged file is one more than its good
- * bytes, so that a program which reads only as far as the size still meets the error.
+ * After that, for a stat or an open: aim at the real file, if this is a plain one that shows
+ * through a local view. Its two names must be one inode, or copying one to the other would empty
+ * it.
+ */
+void sets_aim_see_through(struct sets_call *call, struct sets_aim *aim);
+/* A name without its .Compress cues, to free; or NULL if memory runs out. */
+char *sets_below_views(const char *name);
+/*
+ * After sets_aim_find(). flags are SETS_STAT_ ones. The exact size of a damaged file is one more
+ * than its good bytes, so that a program which reads only as far as the size still meets the error.
  */
 int sets_aim_measure(struct sets_call *call, const struct sets_aim *aim, unsigned flags,
 		     struct sets_stat *found);

@@ -199,6 +199,7 @@ int sets_guest_open(struct sets_request *request, struct sets_aim *aim)
 	unsigned follow = exclusive || (flags & O_NOFOLLOW) ? 0 : SETS_STAT_FOLLOW;
 	if (sets_aim_find(request, aim, follow))
 		return -1;
+	sets_aim_see_through(call, aim);
 	if (aim->place.store == sets_store_local())
 		return open_local(request, aim, flags);
 	if ((flags & O_TMPFILE) == O_DIRECTORY)

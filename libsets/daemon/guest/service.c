@@ -22,6 +22,8 @@ static int serve_stat(struct sets_request *request, struct sets_aim *aim)
 	if (!aim->is_descriptor || (aim->name && (asked || S_ISDIR(st.st_mode)))) {
 		int result = sets_aim_find(request, aim, asked & SETS_GUEST_FOLLOW);
 
+		if (!result)
+			sets_aim_see_through(call, aim);
 		if (!result && !(asked & SETS_GUEST_TYPE))
 			sets_ahead_notice(request, aim, SETS_WANT_FILE_STAT);
 		if (!result && (!aim->is_descriptor || S_ISDIR(st.st_mode)))
