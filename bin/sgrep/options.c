@@ -5,6 +5,7 @@
 #include "base/call.h"
 #include "base/map.h"
 #include "sgrep/filter.h"
+#include "name/name.h"
 #include "sgrep/memory.h"
 
 #include <errno.h>
@@ -187,8 +188,13 @@ static struct sets_buf slurp(const char *path)
 
 		sets_buf_truncate(&all, all.length += fread(room, 1, BUFSIZ, file));
 	}
-	if (!file || ferror(file))
-		sets_tool_die("%s: %s", path, strerror(errno));
+	if (!file || ferror(file)) {
+		char shown[SETS_NAME_MAX];
+
+		sets_tool_die("%s: %s",
+			      sets_name_public(path, shown, sizeof(shown)) < 0 ? path : shown,
+			      strerror(errno));
+	}
 	if (file != stdin)
 		fclose(file);
 	return all;

@@ -189,3 +189,8 @@ sorted() { "$@" | LC_ALL=C sort; }
 	run -1 grep -E 'libcurl|libssl|libcrypto|libgnutls|libarchive|libhs' loaded.*
 	[ ! -e "$SETS_HOME/run" ]
 }
+
+@test "a password is not printed when an address is given for a file of patterns" {
+	run -2 sgrep -f http://bob:secret@127.0.0.1:1/patterns /dev/null
+	same "$output" 'sgrep: http://127.0.0.1:1/patterns: No such file or directory'
+}
