@@ -337,7 +337,7 @@ static int accept_path(struct sets_opened *opened, const char *typed)
 	const char *text = inside ? inside + strlen("/" SETS_MARKER) : typed;
 	struct sets_span rest = {text, strlen(text)}, component;
 	struct sets_buf path = {0};
-	struct sets_dentry entry;
+	struct sets_dentry entry = {0};
 	struct sets_seen seen;
 
 	sets_buf_puts(&path, "");

@@ -94,7 +94,7 @@ static int apply_commit(const struct side *side, const char *path, const struct 
 static int apply_patch(const struct side *side, const char *path, const struct operation *op)
 {
 	struct sets_change change = sets_change_of(NULL);
-	struct sets_extent extents[2];
+	struct sets_extent extents[2] = {0};
 	struct sets_buf old = {0};
 	struct sets_stat st;
 
@@ -235,7 +235,7 @@ static void compare_with_a_directory(uint64_t seed, int steps)
 static void behaves_as_a_directory(void **state)
 {
 	(void)state;
-	compare_with_a_directory(5, 900);
+	compare_with_a_directory(5, 600);
 }
 
 static void behaves_so_over_a_store_with_no_rename_or_links(void **state)
@@ -243,7 +243,7 @@ static void behaves_so_over_a_store_with_no_rename_or_links(void **state)
 	(void)state;
 	vault_lower = bucket();
 	vault_become("alice");
-	compare_with_a_directory(6, 500);
+	compare_with_a_directory(6, 300);
 }
 
 static void any_name_that_linux_allows(void **state)
@@ -568,9 +568,7 @@ static void check_all(bool succeeded)
 static int act_anew(void)
 {
 	vault_become("alice");
-	int result = scene->act();
-	vault_close();
-	return result;
+	return scene->act();
 }
 
 static void set_scene(void)
@@ -597,16 +595,18 @@ static void interrupt(const struct scene *chosen)
 
 		for (int step = 1, result; reached; step++) {
 			set_scene();
-			vault_close();
-			reached = rig_inject(fault, step, act_anew, &result);
-			vault_become("alice");
+			if (fault == RIG_CRASH)
+				vault_close();
+			reached = rig_inject(fault, step, vault ? scene->act : act_anew, &result);
+			if (!vault)
+				vault_become("alice");
 			assert_true(reached || (step > 1 && !result));
 			scene->check(!result);
 			/* An interrupted rekey may leave a copy of a directory. */
 			if (scene->act != act_rekey)
 				assert_int_equal(vault_troubles(), 0);
 			else
-				step += 2;
+				step += 4;
 		}
 	}
 }

@@ -39,7 +39,7 @@ locked_vault() {
 
 @test "a passphrase is asked for on the terminal, twice and unseen" {
 	cat >type.py <<-'EOF'
-		import os, pty, sys
+		import os, pty, sys, termios, time
 		pid, terminal = pty.fork()
 		if not pid:
 		    os.execvp("sets", ["sets", "key", "new", "alice"])
@@ -47,6 +47,8 @@ locked_vault() {
 		for count, answer in enumerate(sys.argv[1:], 1):
 		    while shown.count(b"for alice: ") < count:
 		        shown += os.read(terminal, 1)
+		    while termios.tcgetattr(terminal)[3] & termios.ECHO:
+		        time.sleep(0.01)
 		    os.write(terminal, answer.encode() + b"\n")
 		status = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
 		print(shown.decode())
@@ -80,6 +82,18 @@ locked_vault() {
 	sets vault export --passphrase-file pass team out
 	same "$(cat out/f)" words
 	contains "$(sets status)" 'not running'
+}
+
+@test "a write that a lock overtakes is kept as ciphertext, and stored after unlock" {
+	locked_vault
+	run shim bash -c 'exec 3>notes/late; echo confidential >&3; sets key lock'
+	contains "$(sets status)" 'a kept write: the key alice is locked'
+	run -1 sets sync
+	run -1 grep -rD skip confidential "$SETS_HOME" team
+	sets stop
+	sets key unlock --passphrase-file pass
+	sets sync
+	same "$(scat notes/late)" confidential
 }
 
 @test "a daemon that holds a key dumps no core, and does not exit when idle" {

@@ -205,7 +205,7 @@ int sets_take_magic(struct sets_parser *parser, struct sets_call *call, const ch
 
 	if (!found || memcmp(found, magic, 3))
 		return sets_fail(call, EIO, "damaged: it does not start as such a file does");
-	if (found[3] != magic[3])
+	if (found[3] != (uint8_t)magic[3])
 		return sets_fail(call, EIO, "damaged, or from a later release: format %d, not %d",
 				 found[3], magic[3]);
 	return 0;

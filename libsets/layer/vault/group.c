@@ -77,7 +77,7 @@ static int load_version(struct sets_call *call, size_t index, void *arg)
 		return blame(call, name);
 	int result = sets_file_slurp(file, call, VERSION_BYTES_MAX, &version->bytes);
 	sets_file_close(file);
-	if (!result && (loading->bytes += version->bytes.length) > HISTORY_BYTES_MAX)
+	if (!result && atomic_fetch_add(&loading->bytes, version->bytes.length) > HISTORY_BYTES_MAX)
 		result = sets_fail(call, EFBIG, "the history is over %d bytes", HISTORY_BYTES_MAX);
 	if (!result && !(result = sets_version_parse(version, call)) && strcmp(version->file, name))
 		result = sets_fail(call, EIO, "damaged: it holds %s", version->file);

@@ -116,14 +116,14 @@ int sets_slot_of(struct sets_slot *slot, struct sets_call *call, const struct se
 		 const struct sets_node *dir, const char *name)
 {
 	const struct sets_epoch *epoch = sets_epoch_needed(call, epochs, dir->hash);
-	uint8_t message[SETS_ID + NAME_MAX], hash[SETS_KEY];
+	uint8_t message[SETS_ID + NAME_MAX + 1], hash[SETS_KEY];
 	size_t length = strlen(name);
 
 	if (!epoch)
 		return -1;
 	if (length > NAME_MAX)
 		return sets_fail_errno(call, ENAMETOOLONG);
-	memcpy(mempcpy(message, dir->id, SETS_ID), name, length);
+	memcpy(mempcpy(message, dir->id, SETS_ID), name, length + 1);
 	if (!sets_derive(epoch->key, "name", message, SETS_ID + length, hash))
 		return sets_fail_crypto(call);
 	memcpy(slot->folder, dir->id, SETS_ID);

@@ -51,8 +51,9 @@ static const char *const queries[QUERIES] = {
 	[VERSIONS] = "SELECT id FROM versions",
 	[PIN_VERSION] = "INSERT OR IGNORE INTO versions VALUES (?1)",
 	[UNPIN_VERSION] = "DELETE FROM versions WHERE id = ?1",
-	[GET] = "SELECT serial, standing, ceiling, born, size, mtime, head FROM heads WHERE slot = "
-		"?1",
+	[GET] = ("SELECT serial, standing, ceiling, born, size, mtime, head FROM heads WHERE slot "
+		 "= "
+		 "?1"),
 	[PUT] = ("INSERT INTO heads VALUES (?1, 1, ?3, ?4, ?5, ?6, ?7, ?8) ON CONFLICT DO UPDATE "
 		 "SET"
 		 " serial = serial + 1, standing = ?3, ceiling = ?4, born = ?5, size = ?6,"

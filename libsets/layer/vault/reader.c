@@ -131,7 +131,7 @@ static void advise(struct sets_reader *self, const struct sets_call *call, int64
 
 static size_t copy_window(struct sets_reader *self, void *bytes, size_t length, int64_t offset)
 {
-	if (offset < self->start || offset >= self->end)
+	if (!self->window || offset < self->start || offset >= self->end)
 		return 0;
 	length = MIN(length, (size_t)(self->end - offset));
 	memcpy(bytes, self->window + (offset - self->start), length);
@@ -145,7 +145,7 @@ static ssize_t reader_read(struct sets_file *file, struct sets_call *call, void 
 	int64_t size = file->stat.size, start = offset - offset % SETS_BLOCK;
 	size_t most = self->vault->store.remote ? REMOTE_WINDOW : LOCAL_WINDOW;
 
-	if (offset >= size)
+	if (offset >= size || !length)
 		return 0;
 	length = MIN(MIN(length, REMOTE_WINDOW), (size_t)(size - offset));
 	int64_t wanted = offset + (int64_t)length;
@@ -170,7 +170,7 @@ static ssize_t reader_read(struct sets_file *file, struct sets_call *call, void 
 	if (start == offset && end == wanted)
 		return decode(self, call, start, end, bytes);
 
-	char *window = malloc((size_t)(end - start));
+	char *window = end > start ? malloc((size_t)(end - start)) : NULL;
 	ssize_t got =
 		window ? decode(self, call, start, end, window) : sets_fail_errno(call, ENOMEM);
 	if (got > 0) {
