@@ -198,7 +198,8 @@ def locks():
 def mapped():
     for size in 10000, 5 * MB:
         put("f", pattern(size))
-        reader = os.open("f", os.O_RDONLY) if size < MB else None
+        shares = size < MB and "local" not in os.environ["lacks"]
+        reader = os.open("f", os.O_RDONLY) if shares else None
         fd = os.open("f", os.O_RDWR)
         with mmap.mmap(fd, size) as memory:
             memory[5000:5003] = b"one"

@@ -40,7 +40,7 @@ load place
 
 @test "writing a big file takes bounded memory, and so does changing it" {
 	until_pause 'exec 3>big; for i in 1 2 3 4 5 6; do head -c 20M /dev/zero; echo $i; done >&3; pause
-		exec 3>&- 4<>big 5>>big; echo start >&4; echo end >&5; pause'
+		exec 3>&-; exec 4<>big 5>>big; echo start >&4; echo end >&5; pause'
 	[ "$(memory_used)" -le 60 ]
 	resume
 	[ "$(memory_used)" -le 1 ]
@@ -70,8 +70,8 @@ load place
 
 @test "no line is lost or repeated, whenever daemons die" {
 	has local || return 0
-	lines=$(inside 'python3 "$suite/calls.py" harried')
-	stored log | cmp - <(seq "$lines")
+	count=$(inside 'python3 "$suite/calls.py" harried')
+	stored log | cmp - <(seq "$count")
 }
 
 @test "sets stop stores the files that are open, and their writers go on" {

@@ -49,7 +49,7 @@ bool sets_copy_is_current(struct sets_copy *copy, struct sets_call *call)
 	struct sets_stat st;
 
 	return copy->named && copy->exists && !stat_place(copy, call, &st) &&
-	       !strcmp(st.version, copy->stored.version);
+	       sets_version_agrees(st.version, copy->stored.version);
 }
 
 static void drop_base(struct sets_copy *copy)

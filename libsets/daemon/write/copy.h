@@ -24,6 +24,7 @@
 
 #include "daemon/guest/keeper.h"
 #include "daemon/write/extents.h"
+#include "store/remote.h"
 #include "wire/write.h"
 
 #define SETS_RUN_MAX 48

@@ -113,7 +113,7 @@ static int deliver(struct sets_record *record, struct sets_call *call, enum sets
 		result = sets_space_find(sets_daemon_space(), call, to, true, &places[1]);
 	if (!result && how == SETS_SETTLE_RETRY && change.base) {
 		result = sets_store_stat(target->store, call, target->path, 0, &st);
-		if (result ? call->error == ENOENT : strcmp(st.version, change.base))
+		if (result ? call->error == ENOENT : !sets_version_agrees(st.version, change.base))
 			result = sets_fail_errno(call, ESTALE);
 	}
 	if (how != SETS_SETTLE_RETRY) {

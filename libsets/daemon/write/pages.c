@@ -129,7 +129,7 @@ int sets_copy_need_base(struct sets_copy *copy, struct sets_call *call)
 	if (sets_store_open(place->store, call, place->path, 0, &base)) {
 		if (call->error != ENOENT)
 			return -1;
-	} else if (strcmp(base->stat.version, copy->stored.version)) {
+	} else if (!sets_version_agrees(base->stat.version, copy->stored.version)) {
 		sets_file_close(base);
 	} else {
 		copy->base = base;

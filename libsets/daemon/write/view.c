@@ -349,8 +349,13 @@ static int settle(struct move *move, struct sets_call *call, const struct sets_c
 		if ((!going || !copy->exists || copy->stored.nlink > 1) &&
 		    sets_copy_commit(copy, call, SETS_COMMIT_PLAIN))
 			return -1;
-		if (going && copy->absent.count)
+		/* A server, unlike a disk, cannot go on giving a file that has been removed. */
+		if (going && sets_copy_place(copy)->store->remote) {
+			if (copy->rewritten && sets_copy_size(copy) <= SETS_COPY_AHEAD)
+				sets_copy_make_whole(copy, call);
+		} else if (going && copy->absent.count) {
 			sets_copy_need_base(copy, call);
+		}
 		move->current[i] = sets_copy_is_current(copy, call);
 	}
 	return 0;
