@@ -29,10 +29,10 @@ moved() {
 
 table '50 ms, 100 Mbit/s, cold'
 if [[ $parts =~ programs ]]; then
-	reading=$(seconds -n 1 -p cold remote . forward 192 262144)
-	pause=$(awk "BEGIN { print $reading / 192 }")
-	working=$(seconds -n 1 reads www/big forward 192 262144 262144 "$pause")
-	both=$(seconds -n 1 -p cold remote . forward 192 262144 262144 "$pause")
+	reading=$(seconds -n 1 -p cold remote . forward 384 262144)
+	pause=$(awk "BEGIN { print $reading / 384 }")
+	working=$(seconds -n 1 reads www/big forward 384 262144 262144 "$pause")
+	both=$(seconds -n 1 -p cold remote . forward 384 262144 262144 "$pause")
 	hidden=$(awk "BEGIN { printf \"%.1f\", 100 * (1 - ($both - $working) / $reading) }")
 	row 'a program that computes as long as it reads' "$hidden% hidden" '' '' '90% or more' "$hidden >= 90"
 

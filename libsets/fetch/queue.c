@@ -240,8 +240,7 @@ int sets_host_received(struct sets_host *host, struct sets_call *call, struct se
 		return -1;
 	pthread_mutex_lock(&host->lock);
 	int64_t paid = bytes < turn->due ? bytes : turn->due;
-	sets_window_deliver(&host->window, bytes, host->usage.due >= host->window.bytes,
-			    sets_now());
+	sets_window_deliver(&host->window, bytes, host->usage.due, sets_now());
 	ADD(host, turn, due, -paid);
 	ADD(host, turn, tally.fetched, bytes);
 	turn->due -= paid;

@@ -92,14 +92,17 @@ static double judge(struct sets_window *window, double rate)
 	if (bytes < last && rate < 0.88 * window->last_rate &&
 	    latency > 0.88 * last / window->last_rate) {
 		window->base = (int64_t)(latency * SETS_SECOND);
+		if (window->round.answers)
+			window->latency = window->round.answer_time / window->round.answers;
 		window->starting = true;
 		return 1.5 * last;
 	}
-	if (latency <= 1.2 * base)
-		return bytes * (window->starting && latency <= 1.05 * base ? 3 : 1.25);
-	if (bytes > last && last > 0 && rate > 1.15 * window->last_rate &&
-	    rate / window->last_rate > 0.8 * bytes / last)
-		return 2 * bytes;
+	bool paid_off = last > 0 && bytes > last && rate > 1.12 * window->last_rate &&
+			rate / window->last_rate > 0.8 * bytes / last;
+	if (latency <= 1.2 * base && window->starting)
+		return 3 * bytes;
+	if (latency <= 1.2 * base || paid_off)
+		return bytes * (paid_off ? 2 : 1.25);
 	window->starting = false;
 	if (rate < 0.6 * window->last_rate)
 		return bytes / 2;
@@ -109,6 +112,12 @@ static double judge(struct sets_window *window, double rate)
 	return ++window->steady % ROUNDS_BETWEEN_PROBES ? bytes : 1.4 * bytes;
 }
 
+/* A round that lacked work says nothing about the window. */
+static bool is_slack(const struct sets_round *round)
+{
+	return round->slack > round->delivered / 8;
+}
+
 static void end_round(struct sets_window *window, int64_t now)
 {
 	const struct sets_round *round = &window->round;
@@ -116,7 +125,10 @@ static void end_round(struct sets_window *window, int64_t now)
 
 	if (round->answers && round->answer_time / round->answers < window->base / 2)
 		window->base = round->answer_time / round->answers;
-	if (round->slack) {
+	/* The least window makes no queue worth the name, and has no step back to learn from. */
+	if (round->answers && window->bytes == LEAST_BYTES)
+		window->base = window->latency = round->answer_time / round->answers;
+	if (is_slack(round)) {
 		window->rate = rate > window->rate ? rate : window->rate;
 		return;
 	}
@@ -129,7 +141,7 @@ static void end_round(struct sets_window *window, int64_t now)
 	window->bytes = bytes;
 }
 
-void sets_window_deliver(struct sets_window *window, int64_t bytes, bool full, int64_t now)
+void sets_window_deliver(struct sets_window *window, int64_t bytes, int64_t due, int64_t now)
 {
 	struct sets_round *round = &window->round;
 
@@ -138,10 +150,10 @@ void sets_window_deliver(struct sets_window *window, int64_t bytes, bool full, i
 		return;
 	}
 	round->delivered += bytes;
-	round->slack |= !full;
+	round->slack += due < window->bytes - window->bytes / 4 ? bytes : 0;
 	/* Replies come in bursts a latency apart, and a round must span some of them. */
 	if (seconds(now - round->began) < 2 * base_seconds(window) ||
-	    (!round->slack && round->delivered < 2 * window->bytes &&
+	    (!is_slack(round) && round->delivered < 2 * window->bytes &&
 	     round->delivered < window->bytes / 2 + 4 * sets_window_piece(window)))
 		return;
 	end_round(window, now);

@@ -28,7 +28,7 @@ struct sets_window {
 
 	struct sets_round {
 		int64_t began, delivered, answer_time, answers;
-		bool slack; /* at some point the window had room that nobody wanted */
+		int64_t slack; /* of what was delivered, how much while the window had room */
 	} round;
 	int64_t settled_at; /* when the last change will have taken effect */
 	int64_t last_bytes; /* the round before: its window, and what that gave */
@@ -49,8 +49,8 @@ void sets_window_answer(struct sets_window *window, int64_t latency);
 /* While one reply arrived, the host sent this much in all. It gives a first idea of the link. */
 void sets_window_glimpse(struct sets_window *window, int64_t bytes, int64_t duration);
 
-/* Bytes arrived. `full` says that the window, and not a lack of work, is holding requests back. */
-void sets_window_deliver(struct sets_window *window, int64_t bytes, bool full, int64_t now);
+/* Bytes arrived, of `due` that had been asked for. */
+void sets_window_deliver(struct sets_window *window, int64_t bytes, int64_t due, int64_t now);
 
 /* A good size for one request for part of a big file. */
 int64_t sets_window_piece(const struct sets_window *window);

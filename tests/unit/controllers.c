@@ -50,7 +50,7 @@ static void deliver(struct link *link, struct request *request, int64_t bytes)
 		request->began = link->now;
 		request->host_bytes = link->delivered;
 	}
-	sets_window_deliver(&link->window, bytes, link->due >= link->window.bytes, link->now);
+	sets_window_deliver(&link->window, bytes, link->due, link->now);
 	link->credit -= (double)bytes;
 	link->delivered += bytes;
 	link->due -= bytes;
