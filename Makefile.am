@@ -57,8 +57,8 @@ include libsets/set/local.mk
 include libsets/daemon/local.mk
 include libsets/daemon/guest/local.mk
 include libsets/daemon/write/local.mk
-include libsets/daemon/watch/local.mk
 include shim/local.mk
+include libsets/watch/local.mk
 include bin/common/local.mk
 include bin/sgrep/local.mk
 include bin/scat/local.mk

@@ -17,6 +17,11 @@
 int __xmknodat(int version, int at, const char *path, mode_t mode, const dev_t *device);
 int __xmknod(int version, const char *path, mode_t mode, const dev_t *device);
 
+/* ROUTED(), for a call that a watchdog may want to be asked about. */
+#define CHANGE(name, at, path, how, real, ours)                                                    \
+	CHANGED(name, at, path, how, ROUTED(at, path, how, real, ours))
+#define HELD_CHANGE(name, fd, real, ours) CHANGED(name, fd, "", ROUTE_EMPTY, HELD(fd, real, ours))
+
 static int ask_with(uint32_t op, const struct sets_target *target, int64_t number)
 {
 	struct sets_query query;
@@ -28,13 +33,13 @@ static int ask_with(uint32_t op, const struct sets_target *target, int64_t numbe
 
 EXPORT int mkdirat(int at, const char *path, mode_t mode)
 {
-	return ROUTED(at, path, MAKING, REAL(mkdirat)(at, path, mode),
+	return CHANGE("mkdir", at, path, MAKING, REAL(mkdirat)(at, path, mode),
 		      ask_with(SETS_OP_GUEST_MKDIR, target, sets_masked(mode)));
 }
 
 EXPORT int mkdir(const char *path, mode_t mode)
 {
-	return ROUTED(AT_FDCWD, path, MAKING, REAL(mkdir)(path, mode),
+	return CHANGE("mkdir", AT_FDCWD, path, MAKING, REAL(mkdir)(path, mode),
 		      ask_with(SETS_OP_GUEST_MKDIR, target, sets_masked(mode)));
 }
 
@@ -48,7 +53,7 @@ static int make_node(const struct sets_target *target, mode_t mode)
 
 EXPORT int mknodat(int at, const char *path, mode_t mode, dev_t device)
 {
-	return ROUTED(at, path, MAKING, REAL(mknodat)(at, path, mode, device),
+	return CHANGE("mknod", at, path, MAKING, REAL(mknodat)(at, path, mode, device),
 		      make_node(target, mode));
 }
 
@@ -70,7 +75,8 @@ EXPORT int __xmknod(int version, const char *path, mode_t mode, const dev_t *dev
 
 EXPORT int mkfifoat(int at, const char *path, mode_t mode)
 {
-	return ROUTED(at, path, MAKING, REAL(mkfifoat)(at, path, mode), sets_refuse(EPERM));
+	return CHANGE("mkfifo", at, path, MAKING, REAL(mkfifoat)(at, path, mode),
+		      sets_refuse(EPERM));
 }
 
 EXPORT int mkfifo(const char *path, mode_t mode)
@@ -78,8 +84,10 @@ EXPORT int mkfifo(const char *path, mode_t mode)
 	return mkfifoat(AT_FDCWD, path, mode);
 }
 
-#define REMOVED(at, path, directory, real)                                                         \
-	ROUTED(at, path, ROUTE_NOFOLLOW, real, ask_with(SETS_OP_GUEST_REMOVE, target, directory))
+#define REMOVED(dir, name, directory, real)                                                        \
+	WATCHED(ROUTED(dir, name, ROUTE_NOFOLLOW, real,                                            \
+		       ask_with(SETS_OP_GUEST_REMOVE, target, directory)),                         \
+		.op = SETS_WATCH_UNLINK, .at = (dir), .path = (name), .how = ROUTE_NOFOLLOW)
 
 EXPORT int unlinkat(int at, const char *path, int flags)
 {
@@ -112,13 +120,13 @@ static int make_symlink(const struct sets_target *target, const char *text)
 
 EXPORT int symlinkat(const char *text, int at, const char *path)
 {
-	return ROUTED(at, path, MAKING, REAL(symlinkat)(text, at, path),
+	return CHANGE("symlink", at, path, MAKING, REAL(symlinkat)(text, at, path),
 		      make_symlink(target, text));
 }
 
 EXPORT int symlink(const char *text, const char *path)
 {
-	return ROUTED(AT_FDCWD, path, MAKING, REAL(symlink)(text, path),
+	return CHANGE("symlink", AT_FDCWD, path, MAKING, REAL(symlink)(text, path),
 		      make_symlink(target, text));
 }
 
@@ -190,7 +198,9 @@ static int asked_after(const struct pair *pair, int result)
 	({                                                                                         \
 		const struct pair pair = {__VA_ARGS__};                                            \
 		int answer;                                                                        \
-		asked_before(&pair, &answer) ? answer : asked_after(&pair, real);                  \
+		WATCHED(asked_before(&pair, &answer) ? answer : asked_after(&pair, real),          \
+			pair.op == SETS_OP_GUEST_LINK ? SETS_WATCH_CHANGE : SETS_WATCH_RENAME,     \
+			"link", pair.from_at, pair.from, pair.from_how, pair.to_at, pair.to, 0);   \
 	})
 
 #define RENAMED(from_at, from, to_at, to, option, real)                                            \
@@ -251,13 +261,13 @@ static int change_mode(const struct sets_target *target, unsigned how, mode_t mo
 
 EXPORT int fchmodat(int at, const char *path, mode_t mode, int flags)
 {
-	return ROUTED(at, path, ROUTE_ALTER | ROUTE_AT(flags),
+	return CHANGE("chmod", at, path, ROUTE_ALTER | ROUTE_AT(flags),
 		      REAL(fchmodat)(at, path, mode, flags), change_mode(target, flags, mode));
 }
 
 EXPORT int chmod(const char *path, mode_t mode)
 {
-	return ROUTED(AT_FDCWD, path, ROUTE_ALTER, REAL(chmod)(path, mode),
+	return CHANGE("chmod", AT_FDCWD, path, ROUTE_ALTER, REAL(chmod)(path, mode),
 		      change_mode(target, 0, mode));
 }
 
@@ -268,11 +278,11 @@ EXPORT int lchmod(const char *path, mode_t mode)
 
 EXPORT int fchmod(int fd, mode_t mode)
 {
-	return HELD(fd, REAL(fchmod)(fd, mode), change_mode(target, 0, mode));
+	return HELD_CHANGE("chmod", fd, REAL(fchmod)(fd, mode), change_mode(target, 0, mode));
 }
 
 #define OWNED(at, path, flags, uid, gid, real)                                                     \
-	ROUTED(at, path, ROUTE_ALTER | ROUTE_AT(flags), real,                                      \
+	CHANGE("chown", at, path, ROUTE_ALTER | ROUTE_AT(flags), real,                             \
 	       change(target, flags, KEEP, uid, gid, KEEP_TIME))
 
 EXPORT int fchownat(int at, const char *path, uid_t uid, gid_t gid, int flags)
@@ -292,7 +302,8 @@ EXPORT int lchown(const char *path, uid_t uid, gid_t gid)
 
 EXPORT int fchown(int fd, uid_t uid, gid_t gid)
 {
-	return HELD(fd, REAL(fchown)(fd, uid, gid), change(target, 0, KEEP, uid, gid, KEEP_TIME));
+	return HELD_CHANGE("chown", fd, REAL(fchown)(fd, uid, gid),
+			   change(target, 0, KEEP, uid, gid, KEEP_TIME));
 }
 
 /* Stores keep no time of access. */
@@ -320,7 +331,8 @@ static struct timespec modified(const struct timeval times[2])
 }
 
 #define TIMED(at, path, flags, time, real)                                                         \
-	ROUTED(at, path, ROUTE_ALTER | ROUTE_AT(flags), real, change_time(target, flags, time))
+	CHANGE("utimes", at, path, ROUTE_ALTER | ROUTE_AT(flags), real,                            \
+	       change_time(target, flags, time))
 
 EXPORT int utimensat(int at, const char *path, const struct timespec times[2], int flags)
 {
@@ -330,7 +342,8 @@ EXPORT int utimensat(int at, const char *path, const struct timespec times[2], i
 
 EXPORT int futimens(int fd, const struct timespec times[2])
 {
-	return HELD(fd, REAL(futimens)(fd, times), change_time(target, 0, times ? times[1] : now));
+	return HELD_CHANGE("utimes", fd, REAL(futimens)(fd, times),
+			   change_time(target, 0, times ? times[1] : now));
 }
 
 EXPORT int utimes(const char *path, const struct timeval times[2])
@@ -346,7 +359,8 @@ EXPORT int lutimes(const char *path, const struct timeval times[2])
 
 EXPORT int futimes(int fd, const struct timeval times[2])
 {
-	return HELD(fd, REAL(futimes)(fd, times), change_time(target, 0, modified(times)));
+	return HELD_CHANGE("utimes", fd, REAL(futimes)(fd, times),
+			   change_time(target, 0, modified(times)));
 }
 
 EXPORT int futimesat(int at, const char *path, const struct timeval times[2])

@@ -17,6 +17,11 @@ EXPORT int fchdir(int fd)
 {
 	struct sets_held held;
 
+	if (sets_holds(fd, WATCHED_KIND, &held)) {
+		char path[PATH_MAX];
+
+		return sets_watch_path_of(&held.raw, path) ? -1 : chdir(path);
+	}
 	if (sets_holds(fd, ALL_KINDS, &held) && held.kind != SETS_KIND_DIRECTORY)
 		return sets_refuse(ENOTDIR);
 	int result = REAL(fchdir)(fd);

@@ -15,6 +15,7 @@
 /* readdir_r is deprecated, but programs call it. */
 #pragma GCC diagnostic ignored "-Wdeprecated-declarations"
 
+#define LISTING (O_RDONLY | O_DIRECTORY | O_CLOEXEC)
 #define STREAM_BUFFER (64 << 10)
 
 /* What a program gets as a DIR. libc's starts with a descriptor, and never with this address. */
@@ -53,6 +54,8 @@ static ssize_t list(const struct sets_held *held, void *records, size_t size, bo
 	struct sets_target target = sets_target_of(held);
 	struct sets_query query;
 
+	if (held->kind == SETS_KIND_WATCHED)
+		return sets_watch_list(held, records, size);
 	if (held->kind != SETS_KIND_DIRECTORY)
 		return sets_refuse(ENOTDIR);
 	sets_query_start(&query, SETS_OP_GUEST_LIST, &target);
@@ -72,7 +75,7 @@ EXPORT ssize_t getdents64(int fd, void *records, size_t size)
 	ssize_t length = REAL(getdents64)(fd, records, size);
 	struct sets_held held;
 
-	return length < 0 && errno == ENOENT && sets_identify(fd, &held)
+	return length < 0 && (errno == ENOENT || errno == ENOTDIR) && sets_identify(fd, &held)
 		       ? list(&held, records, size, &(bool){false})
 		       : length;
 }
@@ -90,7 +93,8 @@ EXPORT DIR *fdopendir(int fd)
 
 	if (!sets_holds(fd, ALL_KINDS, &held))
 		return REAL(fdopendir)(fd);
-	if (held.kind != SETS_KIND_DIRECTORY) {
+	if (held.kind == SETS_KIND_WATCHED ? !sets_watch_is_directory(&held)
+					   : held.kind != SETS_KIND_DIRECTORY) {
 		errno = ENOTDIR;
 		return NULL;
 	}
@@ -107,9 +111,9 @@ EXPORT DIR *fdopendir(int fd)
 	return (DIR *)stream;
 }
 
-static DIR *open_stream(const struct sets_target *target)
+/* It takes fd, which may be -1. */
+static DIR *stream_of(int fd)
 {
-	int fd = sets_target_open(target, O_RDONLY | O_DIRECTORY | O_CLOEXEC, 0);
 	DIR *dir = fd < 0 ? NULL : fdopendir(fd);
 
 	if (!dir && fd >= 0)
@@ -120,7 +124,10 @@ static DIR *open_stream(const struct sets_target *target)
 /* ROUTE_ALTER, since the kernel would list /proc/self/cwd as empty. */
 EXPORT DIR *opendir(const char *path)
 {
-	return ROUTED(AT_FDCWD, path, ROUTE_ALTER, REAL(opendir)(path), open_stream(target));
+	if (sets_watching(SETS_WATCH_READDIR))
+		return stream_of(sets_watch_open(AT_FDCWD, path, LISTING, 0));
+	return ROUTED(AT_FDCWD, path, ROUTE_ALTER, REAL(opendir)(path),
+		      stream_of(sets_target_open(target, LISTING, 0)));
 }
 
 EXPORT int closedir(DIR *dir)
@@ -129,6 +136,8 @@ EXPORT int closedir(DIR *dir)
 
 	if (is_dash)
 		matched = NULL;
+	if (dir && !stream)
+		sets_watch_forget(REAL(dirfd)(dir));
 	if (!stream)
 		return REAL(closedir)(dir);
 	int fd = stream->fd;
@@ -262,20 +271,22 @@ static int keep_entry(struct dirent ***entries, size_t *count, const struct dire
 	return 0;
 }
 
-static int scan(const struct sets_target *target, struct dirent ***out, select_fn *select,
-		compare_fn *compare)
+static int scan(int fd, struct dirent ***out, select_fn *select, compare_fn *compare)
 {
-	DIR *dir = open_stream(target);
+	DIR *dir = stream_of(fd);
 	struct dirent **entries = NULL, *entry;
 	size_t count = 0;
 	int error = 0;
 
 	if (!dir)
 		return -1;
-	while (!error && !(error = next_entry((struct stream *)dir, &entry)) && entry)
+	int before = errno;
+	while (!error && (errno = 0, entry = readdir(dir)))
 		if (!select || select(entry))
 			error = keep_entry(&entries, &count, entry);
+	error = error ? error : errno;
 	closedir(dir);
+	errno = before;
 	if (error) {
 		while (count)
 			free(entries[--count]);
@@ -291,8 +302,10 @@ static int scan(const struct sets_target *target, struct dirent ***out, select_f
 EXPORT int scandirat(int at, const char *path, struct dirent ***out, select_fn *select,
 		     compare_fn *compare)
 {
+	if (sets_watching(SETS_WATCH_READDIR))
+		return scan(sets_watch_open(at, path, LISTING, 0), out, select, compare);
 	return ROUTED(at, path, ROUTE_ALTER, REAL(scandirat)(at, path, out, select, compare),
-		      scan(target, out, select, compare));
+		      scan(sets_target_open(target, LISTING, 0), out, select, compare));
 }
 TWIN(scandirat, scandirat64);
 

@@ -161,7 +161,7 @@ static FTSENT *children(struct walk *walk, FTSENT *parent, bool names_only)
 static bool has_our_root(char *const *roots)
 {
 	for (; *roots; roots++)
-		if (sets_is_ours(AT_FDCWD, *roots, 0))
+		if (sets_watching(WATCH_WALKS) || sets_is_ours(AT_FDCWD, *roots, 0))
 			return true;
 	return false;
 }

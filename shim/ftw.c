@@ -160,7 +160,7 @@ static int walk_tree(struct walk *walk, const char *root)
 
 EXPORT int nftw(const char *root, visit_fn *visit, int descriptors, int flags)
 {
-	if (!sets_is_ours(AT_FDCWD, root, 0))
+	if (!sets_watching(WATCH_WALKS) && !sets_is_ours(AT_FDCWD, root, 0))
 		return REAL(nftw)(root, visit, descriptors, flags);
 	return walk_tree(&(struct walk){.visit = visit, .flags = flags}, root);
 }
@@ -168,7 +168,7 @@ TWIN(nftw, nftw64);
 
 EXPORT int ftw(const char *root, old_visit_fn *visit, int descriptors)
 {
-	if (!sets_is_ours(AT_FDCWD, root, 0))
+	if (!sets_watching(WATCH_WALKS) && !sets_is_ours(AT_FDCWD, root, 0))
 		return REAL(ftw)(root, visit, descriptors);
 	return walk_tree(&(struct walk){.old_visit = visit}, root);
 }

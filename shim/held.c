@@ -13,7 +13,7 @@ static const struct sets_kind_ops read_only = {.sync = sets_sync_by_name};
 
 static const struct sets_kind_ops *const kinds[SETS_KINDS] = {
 	[SETS_KIND_DIRECTORY] = &read_only,	    [SETS_KIND_COPY] = &read_only,
-	[SETS_KIND_STAND_IN] = &sets_kind_stand_in,
+	[SETS_KIND_STAND_IN] = &sets_kind_stand_in, [SETS_KIND_WATCHED] = &sets_kind_watched,
 #ifdef SETS_WITH_WRITE
 	[SETS_KIND_WORKING] = &sets_kind_working,   [SETS_KIND_SPARSE] = &sets_kind_sparse,
 #endif
@@ -93,6 +93,7 @@ bool sets_identify_base(int at, struct sets_held *held)
 void sets_forget_cwd(void)
 {
 	cwd_is_plain = false;
+	sets_watch_forget(AT_FDCWD);
 }
 
 struct sets_target sets_target_of(const struct sets_held *held)
@@ -134,6 +135,8 @@ int sets_held_stat(const struct sets_held *held, struct stat *st)
 	struct memo *memo = &memos[held->raw.st_ino % MEMOS];
 	struct sets_target target = sets_target_of(held);
 
+	if (held->kind == SETS_KIND_WATCHED)
+		return sets_watch_fstat(held, st);
 	if (!atomic_flag_test_and_set(&memo->busy)) {
 		bool known = memo->era == sets_era() && is_unchanged(&memo->raw, &held->raw);
 
@@ -162,6 +165,7 @@ bool sets_before_close(int fd, struct sets_held *held)
 {
 	int error = errno;
 
+	sets_watch_forget(fd);
 	if (!sets_holds(fd, HELD_WITH(closed), held))
 		return false;
 	bool wanted = !kinds[held->kind]->closing || kinds[held->kind]->closing(held);

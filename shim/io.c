@@ -130,7 +130,7 @@ EXPORT off_t lseek(int fd, off_t offset, int whence)
 	bool needs_size = whence == SEEK_END || whence == SEEK_DATA || whence == SEEK_HOLE;
 	struct sets_held held;
 
-	if (!needs_size || !sets_holds(fd, HELD_WITH(seek), &held)) {
+	if (!sets_holds(fd, needs_size ? HELD_WITH(seek) : WATCHED_KIND, &held)) {
 		off_t result = REAL(lseek)(fd, offset, whence);
 
 		if (result >= 0 || errno != EINVAL || !needs_size || !sets_identify(fd, &held) ||
@@ -149,8 +149,8 @@ EXPORT void *mmap(void *address, size_t length, int protection, int flags, int f
 	if ((flags & MAP_ANONYMOUS) || !sets_holds(fd, HELD_WITH(map), &held)) {
 		void *result = REAL(mmap)(address, length, protection, flags, fd, offset);
 
-		if (result != MAP_FAILED || errno != ENODEV || !sets_identify(fd, &held) ||
-		    !sets_ops_of(held.kind)->map)
+		if (result != MAP_FAILED || (errno != ENODEV && errno != EACCES) ||
+		    !sets_identify(fd, &held) || !sets_ops_of(held.kind)->map)
 			return result;
 	}
 	return sets_ops_of(held.kind)->map(&held, address, length, protection, flags, offset);

@@ -107,8 +107,17 @@ static unsigned route_of(int flags)
 	       (exclusive || (flags & O_NOFOLLOW) ? ROUTE_NOFOLLOW : 0);
 }
 
-#define OPENED(at, path, flags, mode, real)                                                        \
+#define UNWATCHED(at, path, flags, mode, real)                                                     \
 	ROUTED(at, path, route_of(flags), real, sets_target_open(target, flags, mode))
+
+#define OPENED(at, path, flags, mode, real)                                                        \
+	(sets_watching(WATCH_OPENS) ? sets_watch_open(at, path, flags, mode)                       \
+				    : UNWATCHED(at, path, flags, mode, real))
+
+int sets_open_unwatched(int at, const char *path, int flags, mode_t mode)
+{
+	return UNWATCHED(at, path, flags, mode, REAL(openat)(at, path, flags, mode));
+}
 
 int sets_open_at(int at, const char *path, int flags, mode_t mode)
 {
@@ -162,8 +171,9 @@ static int truncate_ours(const struct sets_target *target, off_t length)
 
 EXPORT int truncate(const char *path, off_t length)
 {
-	return ROUTED(AT_FDCWD, path, ROUTE_ALTER, REAL(truncate)(path, length),
-		      truncate_ours(target, length));
+	return WATCHED(ROUTED(AT_FDCWD, path, ROUTE_ALTER, REAL(truncate)(path, length),
+			      truncate_ours(target, length)),
+		       .op = SETS_WATCH_TRUNCATE, .at = AT_FDCWD, .path = path, .length = length);
 }
 TWIN(truncate, truncate64);
 
@@ -206,6 +216,8 @@ EXPORT int mkostemps(char *template, int suffix, int flags)
 {
 	char *letters = placeholder(template, suffix);
 
+	if (sets_watching(WATCH_OPENS))
+		return make_temporary(template, letters, flags & ~O_DIRECTORY);
 	return ROUTED(AT_FDCWD, template, ROUTE_NOFOLLOW, REAL(mkostemps)(template, suffix, flags),
 		      make_temporary(template, letters, flags & ~O_DIRECTORY));
 }
@@ -233,6 +245,8 @@ EXPORT char *mkdtemp(char *template)
 {
 	char *letters = placeholder(template, 0);
 
+	if (sets_watching(SETS_WATCH_CHANGE))
+		return make_temporary(template, letters, O_DIRECTORY) ? NULL : template;
 	return ROUTED(AT_FDCWD, template, ROUTE_NOFOLLOW, REAL(mkdtemp)(template),
 		      make_temporary(template, letters, O_DIRECTORY) ? NULL : template);
 }

@@ -181,7 +181,7 @@ bool sets_suspect_before(int at, const char *path, unsigned how)
 	int error = errno;
 	bool suspect;
 
-	if (!path || (!*path && !(how & ROUTE_EMPTY)))
+	if (!path || (!*path && !(how & ROUTE_EMPTY)) || sets_only_watches)
 		return false;
 	if (*path == '/')
 		suspect = sets_name_is_rooted(path) || leads_to_a_descriptor(path, how, &held.raw);
@@ -219,6 +219,8 @@ bool sets_suspect_after(int at, const char *path, unsigned how)
 		return false;
 	if (*path != '/' && sets_identify_base(at, &held))
 		return true;
+	if (sets_only_watches)
+		return false;
 	if (error == ENOENT && strchr(path, '/') && is_plainly_missing(at, path)) {
 		errno = error;
 		return false;
@@ -280,13 +282,25 @@ static bool start_at(struct sets_target *target, size_t end, const struct stat *
 	return true;
 }
 
+/* A directory that a watchdog lists is, for all else, the one at its path. */
+static bool start_at_watched(char *text, const struct stat *st)
+{
+	char dir[PATH_MAX + sizeof(SETS_ROOT "/file/")], *path = stpcpy(dir, SETS_ROOT "/file");
+
+	if (sets_watch_path_of(st, path))
+		return false;
+	return replace(text, 0, 0, dir,
+		       (size_t)(stpcpy(path + strlen(path), *text ? "/" : "") - dir));
+}
+
 static bool resolve(struct sets_target *target, char *text, unsigned how)
 {
 	struct sets_held base;
 	size_t end;
 
 	if (*text != '/' && sets_identify_base(target->at, &base))
-		return start_at(target, 0, &base.raw);
+		return base.kind == SETS_KIND_WATCHED ? start_at_watched(text, &base.raw)
+						      : start_at(target, 0, &base.raw);
 	for (int links = 0; !sets_name_is_rooted(text); links++) {
 		switch (probe(target->at, text, how, &end, &base.raw)) {
 		case NOTHING:

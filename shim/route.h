@@ -2,7 +2,7 @@
 #ifndef SETS_SHIM_ROUTE_H
 #define SETS_SHIM_ROUTE_H
 
-#include "shim/shim.h"
+#include "shim/watch.h"
 
 #include "name/name.h"
 
@@ -86,8 +86,9 @@ bool sets_is_ours(int at, const char *path, unsigned how);
 	({                                                                                         \
 		struct sets_held held;                                                             \
 		struct sets_target own, *target = &own;                                            \
-		sets_holds(fd, ALL_KINDS, &held) ? (*target = sets_target_of(&held), ours)         \
-						 : (real);                                         \
+		!sets_holds(fd, ALL_KINDS, &held) ? (real)                                         \
+		: held.kind == SETS_KIND_WATCHED  ? BORROWED(&held, fd, real)                      \
+						  : (*target = sets_target_of(&held), ours);        \
 	})
 
 struct sets_target sets_target_of(const struct sets_held *held);

@@ -222,6 +222,7 @@ static int spawn_by_hand(pid_t *child, const struct spawn *spawn)
 		REAL(_exit)(SPAWN_FAILED);
 	}
 	/* NOLINTEND(clang-analyzer-*vfork,clang-analyzer-unix.Vfork) */
+	sets_watch_forget(AT_FDCWD);
 	if (pid < 0)
 		error = errno;
 	else if (error)
@@ -238,7 +239,8 @@ static bool involves_ours(const struct spawn *spawn)
 	    sets_suspect_before(AT_FDCWD, spawn->path, 0))
 		return true;
 	for (const struct action *action = spawn->script.first; action; action = action->next)
-		if (action->path && sets_is_ours(AT_FDCWD, action->path, 0))
+		if (action->path &&
+		    (sets_watching(WATCH_OPENS) || sets_is_ours(AT_FDCWD, action->path, 0)))
 			return true;
 	return false;
 }

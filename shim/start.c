@@ -178,7 +178,8 @@ EXPORT int __libc_start_main(main_fn *main, int argc, char **argv, void (*init)(
 
 	if (holding)
 		sets_hold((unsigned)strtoul(holding, NULL, 10));
-	for (int i = 1; i < argc && !has_set; i++)
+	sets_only_watches = getenv(SETS_OBEY_VARIABLE);
+	for (int i = 1; i < argc && !has_set && !sets_only_watches; i++)
 		has_set = sets_looks_like_a_set(argv[i]);
 	if (has_set && (expand ? strtol(expand, NULL, 10) == getpid() : !parent_is_preloaded()))
 		expand_arguments(&argc, &argv);

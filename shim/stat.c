@@ -54,7 +54,7 @@ static int describe_ours(int at, const char *path, struct stat *st)
 	struct sets_target target = sets_target_of(&held);
 
 	sets_hold(1U << held.kind);
-	if (!path || !*path)
+	if (!path || !*path || held.kind == SETS_KIND_WATCHED)
 		return sets_held_stat(&held, st);
 	target.via = target.spelt = path;
 	target.via_length = strlen(path);
@@ -69,8 +69,14 @@ static inline int checked(int result, int at, const char *path, struct stat *st)
 
 /* An empty path needs no routing, since the answer shows whether the descriptor is ours. */
 #define STATTED(at, path, flags, st, real)                                                         \
-	ROUTED(at, path, (flags)&AT_SYMLINK_NOFOLLOW, checked(real, at, path, st),                 \
-	       sets_target_stat(target, sets_following(flags), st))
+	({                                                                                         \
+		int settled;                                                                       \
+		STAT_IS_SETTLED(at, path, flags, st, &settled)                                     \
+			? settled                                                                  \
+			: ROUTED(at, path, (flags)&AT_SYMLINK_NOFOLLOW,                            \
+				 checked(real, at, path, st),                                      \
+				 sets_target_stat(target, sets_following(flags), st));             \
+	})
 
 EXPORT int fstatat(int at, const char *path, struct stat *st, int flags)
 {
@@ -168,7 +174,10 @@ EXPORT int statx(int at, const char *path, int flags, unsigned mask, struct stat
 			  : !(mask & ~(STATX_TYPE | STATX_MODE | STATX_INO)) ? SETS_GUEST_MODE
 									     : 0;
 	struct stat st;
+	int settled;
 
+	if (STAT_IS_SETTLED(at, path, ROUTE_AT(flags), &st, &settled))
+		return extend(settled, &st, out);
 	return ROUTED(
 		at, path, flags & AT_SYMLINK_NOFOLLOW, real_statx(at, path, flags, mask, out),
 		extend(sets_target_stat(target, sets_following(flags) | enough, &st), &st, out));
@@ -193,22 +202,40 @@ static int check_access(const struct sets_target *target, int wanted, int flags)
 	return 0;
 }
 
+/* Whether a watchdog describes the file, or refuses to. */
+static bool access_is_settled(int at, const char *path, int wanted, int flags, int *result)
+{
+	struct stat st;
+
+	if (!STAT_IS_SETTLED(at, path, ROUTE_AT(flags), &st, result))
+		return false;
+	if (!*result && ((mode_t)wanted << 6 & ~st.st_mode))
+		*result = sets_refuse(EACCES);
+	return true;
+}
+
+#define ACCESSED(at, path, wanted, flags, real)                                                    \
+	({                                                                                         \
+		int settled;                                                                       \
+		access_is_settled(at, path, wanted, flags, &settled)                               \
+			? settled                                                                  \
+			: ROUTED(at, path, ROUTE_AT(flags), real,                                  \
+				 check_access(target, wanted, flags));                             \
+	})
+
 EXPORT int faccessat(int at, const char *path, int wanted, int flags)
 {
-	return ROUTED(at, path, ROUTE_AT(flags), REAL(faccessat)(at, path, wanted, flags),
-		      check_access(target, wanted, flags));
+	return ACCESSED(at, path, wanted, flags, REAL(faccessat)(at, path, wanted, flags));
 }
 
 EXPORT int access(const char *path, int wanted)
 {
-	return ROUTED(AT_FDCWD, path, 0, REAL(access)(path, wanted),
-		      check_access(target, wanted, 0));
+	return ACCESSED(AT_FDCWD, path, wanted, 0, REAL(access)(path, wanted));
 }
 
 EXPORT int euidaccess(const char *path, int wanted)
 {
-	return ROUTED(AT_FDCWD, path, 0, REAL(euidaccess)(path, wanted),
-		      check_access(target, wanted, 0));
+	return ACCESSED(AT_FDCWD, path, wanted, 0, REAL(euidaccess)(path, wanted));
 }
 TWIN(euidaccess, eaccess);
 
@@ -243,7 +270,8 @@ static ssize_t real_readlink(ssize_t length, const char *path, char *out, size_t
 	if (length < 0 || !sets_holding ||
 	    (strncmp(path, "/proc/", 6) && strncmp(path, "/dev/fd/", 8)))
 		return length;
-	if (!REAL(stat)(path, &st) && sets_kind_of(st.st_mode, st.st_nlink)) {
+	if (!REAL(stat)(path, &st) &&
+	    (1U << sets_kind_of(st.st_mode, st.st_nlink) & ~(WATCHED_KIND | 1))) {
 		struct sets_target target = {.dev = st.st_dev,
 					     .ino = st.st_ino,
 					     .path = "",
@@ -258,9 +286,17 @@ static ssize_t real_readlink(ssize_t length, const char *path, char *out, size_t
 	return length;
 }
 
+/* A watchdog's own file is not missing: the call fails as it does on any other plain file. */
+static ssize_t unless_supplied(ssize_t result, int at, const char *path, int error)
+{
+	return result < 0 && sets_watch_supplies(at, path) ? sets_refuse(error) : result;
+}
+
 #define LINK_READ(at, path, out, size, real)                                                       \
-	ROUTED(at, path, ROUTE_NOFOLLOW | ROUTE_EMPTY, real_readlink(real, path, out, size),       \
-	       read_text(SETS_OP_GUEST_READLINK, target, out, size))
+	unless_supplied(ROUTED(at, path, ROUTE_NOFOLLOW | ROUTE_EMPTY,                             \
+			       real_readlink(real, path, out, size),                               \
+			       read_text(SETS_OP_GUEST_READLINK, target, out, size)),              \
+			at, path, EINVAL)
 
 EXPORT ssize_t readlinkat(int at, const char *path, char *out, size_t size)
 {
@@ -382,7 +418,12 @@ EXPORT int inotify_add_watch(int fd, const char *path, uint32_t mask)
 
 /* Our files have no extended attributes, and can be given none. */
 #define UNSUPPORTED(path, how, real)                                                               \
-	ROUTED(AT_FDCWD, path, how, real, sets_target_refuse(target, how, ENOTSUP))
+	(__typeof__(real))unless_supplied(                                                         \
+		ROUTED(AT_FDCWD, path, how, real, sets_target_refuse(target, how, ENOTSUP)),       \
+		AT_FDCWD, path, ENOTSUP)
+
+#define XATTR_CHANGED(path, how, real)                                                             \
+	CHANGED("xattr", AT_FDCWD, path, how, UNSUPPORTED(path, how, real))
 
 EXPORT ssize_t getxattr(const char *path, const char *name, void *value, size_t size)
 {
@@ -401,14 +442,17 @@ EXPORT ssize_t fgetxattr(int fd, const char *name, void *value, size_t size)
 
 EXPORT ssize_t listxattr(const char *path, char *names, size_t size)
 {
-	return ROUTED(AT_FDCWD, path, 0, REAL(listxattr)(path, names, size),
-		      check_exists(target, 0));
+	return unless_supplied(ROUTED(AT_FDCWD, path, 0, REAL(listxattr)(path, names, size),
+				      check_exists(target, 0)),
+			       AT_FDCWD, path, ENOTSUP);
 }
 
 EXPORT ssize_t llistxattr(const char *path, char *names, size_t size)
 {
-	return ROUTED(AT_FDCWD, path, ROUTE_NOFOLLOW, REAL(llistxattr)(path, names, size),
-		      check_exists(target, ROUTE_NOFOLLOW));
+	return unless_supplied(ROUTED(AT_FDCWD, path, ROUTE_NOFOLLOW,
+				      REAL(llistxattr)(path, names, size),
+				      check_exists(target, ROUTE_NOFOLLOW)),
+			       AT_FDCWD, path, ENOTSUP);
 }
 
 EXPORT ssize_t flistxattr(int fd, char *names, size_t size)
@@ -418,30 +462,33 @@ EXPORT ssize_t flistxattr(int fd, char *names, size_t size)
 
 EXPORT int setxattr(const char *path, const char *name, const void *value, size_t size, int flags)
 {
-	return UNSUPPORTED(path, ROUTE_ALTER, REAL(setxattr)(path, name, value, size, flags));
+	return XATTR_CHANGED(path, ROUTE_ALTER, REAL(setxattr)(path, name, value, size, flags));
 }
 
 EXPORT int lsetxattr(const char *path, const char *name, const void *value, size_t size, int flags)
 {
-	return UNSUPPORTED(path, ROUTE_NOFOLLOW, REAL(lsetxattr)(path, name, value, size, flags));
+	return XATTR_CHANGED(path, ROUTE_NOFOLLOW, REAL(lsetxattr)(path, name, value, size, flags));
 }
 
 EXPORT int fsetxattr(int fd, const char *name, const void *value, size_t size, int flags)
 {
-	return HELD(fd, REAL(fsetxattr)(fd, name, value, size, flags), sets_refuse(ENOTSUP));
+	return CHANGED(
+		"xattr", fd, "", ROUTE_EMPTY,
+		HELD(fd, REAL(fsetxattr)(fd, name, value, size, flags), sets_refuse(ENOTSUP)));
 }
 
 EXPORT int removexattr(const char *path, const char *name)
 {
-	return UNSUPPORTED(path, ROUTE_ALTER, REAL(removexattr)(path, name));
+	return XATTR_CHANGED(path, ROUTE_ALTER, REAL(removexattr)(path, name));
 }
 
 EXPORT int lremovexattr(const char *path, const char *name)
 {
-	return UNSUPPORTED(path, ROUTE_NOFOLLOW, REAL(lremovexattr)(path, name));
+	return XATTR_CHANGED(path, ROUTE_NOFOLLOW, REAL(lremovexattr)(path, name));
 }
 
 EXPORT int fremovexattr(int fd, const char *name)
 {
-	return HELD(fd, REAL(fremovexattr)(fd, name), sets_refuse(ENOTSUP));
+	return CHANGED("xattr", fd, "", ROUTE_EMPTY,
+		       HELD(fd, REAL(fremovexattr)(fd, name), sets_refuse(ENOTSUP)));
 }

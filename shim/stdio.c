@@ -199,9 +199,11 @@ static int parse_mode(const char *mode, char plain[MODE_MAX])
 
 /*
  * libc opens the stream, a new one unless one is given, on /dev/null, and we put our descriptor
- * under it. Unlike fdopen(), that keeps the whole meaning of the mode.
+ * under it. Unlike fdopen(), that keeps the whole meaning of the mode. With no target, it opens a
+ * path that may be watched.
  */
-static FILE *open_stream(const struct sets_target *target, const char *mode, FILE *old)
+static FILE *open_stream(const struct sets_target *target, const char *path, const char *mode,
+			 FILE *old)
 {
 	char plain[MODE_MAX];
 	int flags = parse_mode(mode, plain);
@@ -215,7 +217,8 @@ static FILE *open_stream(const struct sets_target *target, const char *mode, FIL
 	/* A reopened stream keeps its number. Otherwise we close no copy: that would drop locks. */
 	if (!old)
 		sets_wire_close(stream->_fileno);
-	int fd = sets_target_open(target, flags, DEFFILEMODE);
+	int fd = target ? sets_target_open(target, flags, DEFFILEMODE)
+			: sets_watch_open(AT_FDCWD, path, flags, DEFFILEMODE);
 	bool opened = fd >= 0 && (!old || REAL(dup3)(fd, old->_fileno, flags & O_CLOEXEC) >= 0);
 	int error = errno;
 	if (!old)
@@ -243,8 +246,10 @@ static unsigned route_of(const char *mode)
 
 EXPORT FILE *fopen(const char *path, const char *mode)
 {
+	if (MAY_BE_WATCHED(AT_FDCWD, path))
+		return open_stream(NULL, path, mode, NULL);
 	return ROUTED(AT_FDCWD, path, route_of(mode), REAL(fopen)(path, mode),
-		      open_stream(target, mode, NULL));
+		      open_stream(target, path, mode, NULL));
 }
 TWIN(fopen, fopen64);
 TWIN(fopen, _IO_fopen);
@@ -259,13 +264,19 @@ EXPORT FILE *freopen(const char *path, const char *mode, FILE *stream)
 	bool closing = sets_before_close(stream->_fileno, &held);
 
 	/* With no path it only changes the mode, and the kernel would let a copy be written. */
-	if (!path && *mode != 'r' && sets_holds(stream->_fileno, ALL_KINDS, &held) &&
+	if (!path && *mode != 'r' && sets_holds(stream->_fileno, ~WATCHED_KIND, &held) &&
 	    !sets_target_text(SETS_OP_GUEST_NAME, (struct sets_target[]){sets_target_of(&held)},
 			      route.text)) {
 		route.target = (struct sets_target){.path = route.text};
 		target = &route.target;
 	}
-	stream = target ? open_stream(target, mode, stream) : REAL(freopen)(path, mode, stream);
+	if (!path && sets_holds(stream->_fileno, WATCHED_KIND, &held))
+		path = sets_fd_path(stream->_fileno, route.text);
+	if (MAY_BE_WATCHED(AT_FDCWD, path))
+		stream = open_stream(NULL, path, mode, stream);
+	else
+		stream = target ? open_stream(target, path, mode, stream)
+				: REAL(freopen)(path, mode, stream);
 	if (closing)
 		sets_after_close(&held, 0);
 	return stream;

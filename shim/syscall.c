@@ -14,6 +14,9 @@ static __attribute__((noinline)) long open_how(int at, const char *path, const s
 					       size_t size)
 {
 	/* We cannot keep its promises about resolution. Programs fall back to openat on ENOSYS. */
+	if (MAY_BE_WATCHED(at, path))
+		return how->resolve ? sets_refuse(ENOSYS)
+				    : sets_watch_open(at, path, (int)how->flags, (mode_t)how->mode);
 	return ROUTED(at, path, 0, REAL(syscall)(SYS_openat2, at, path, how, size),
 		      how->resolve ? sets_refuse(ENOSYS)
 				   : sets_target_open(target, (int)how->flags, (mode_t)how->mode));

@@ -18,7 +18,7 @@
 /* Those who only read a copy hold it as SETS_KIND_COPY until a writer comes. */
 static bool holds(int fd, struct sets_held *held)
 {
-	return sets_holds(fd, WRITTEN_KINDS | 1U << SETS_KIND_COPY, held);
+	return sets_holds(fd, WRITTEN_KINDS | WATCHED_KIND | 1U << SETS_KIND_COPY, held);
 }
 
 static bool holds_writable(int fd, struct sets_held *held)
@@ -33,6 +33,8 @@ EXPORT int ftruncate(int fd, off_t size)
 {
 	struct sets_held held;
 
+	if (sets_holds(fd, WATCHED_KIND, &held))
+		return sets_watch_resize(&held, size);
 	if (size < 0 || !holds_writable(fd, &held))
 		return REAL(ftruncate)(fd, size);
 	return sets_write_ask(&held, SETS_OP_WRITE_RESIZE, size, false);
@@ -55,6 +57,8 @@ EXPORT int fallocate(int fd, int mode, off_t offset, off_t length)
 {
 	struct sets_held held;
 
+	if (sets_holds(fd, WATCHED_KIND, &held))
+		return sets_refuse(EOPNOTSUPP);
 	if (!holds_writable(fd, &held))
 		return REAL(fallocate)(fd, mode, offset, length);
 	return allocate(&held, mode, offset, length);
@@ -65,6 +69,8 @@ EXPORT int posix_fallocate(int fd, off_t offset, off_t length)
 {
 	struct sets_held held;
 
+	if (sets_holds(fd, WATCHED_KIND, &held))
+		return EOPNOTSUPP;
 	if (!holds_writable(fd, &held))
 		return REAL(posix_fallocate)(fd, offset, length);
 	return allocate(&held, 0, offset, length) ? errno : 0;
@@ -97,6 +103,8 @@ static int lock(const struct sets_held *held, int command, struct flock *asked)
 	bool query = command == F_GETLK || command == F_OFD_GETLK;
 	struct flock range = *asked;
 
+	if (held->kind == SETS_KIND_WATCHED)
+		return sets_watch_fcntl(held, command, asked);
 	/*
 	 * A read lock needs a descriptor that can read. Changing it drops the process's locks, so
 	 * that is done at the first lock of either type.
@@ -131,6 +139,8 @@ EXPORT int fcntl(int fd, int command, ...)
 	va_start(more, command);
 	void *argument = va_arg(more, void *);
 	va_end(more);
+	if (command == F_GETFL && sets_holds(fd, WATCHED_KIND, &held))
+		return sets_watch_fcntl(&held, command, argument);
 	if (is_lock(command) && argument && holds(fd, &held))
 		return lock(&held, command, argument);
 	int result = REAL(fcntl)(fd, command, argument);

@@ -2,7 +2,7 @@ noinst_LTLIBRARIES += libtools.la
 libtools_la_SOURCES = \
 	bin/common/from.c \
 	bin/common/message.c \
-	bin/common/operands.c \
+	bin/common/obey.c bin/common/operands.c \
 	bin/common/options.c \
 	bin/common/parts.h \
 	bin/common/progress.c \

@@ -36,6 +36,9 @@ extern struct sets_tool sets_tool;
 /* classic is "grep", "cat" or "ls". It does not call setlocale(). */
 void sets_tool_init(const char *argv0, const char *classic, int trouble);
 
+/* Call it next. While a watch exists, it starts the tool again under the shim. */
+void sets_tool_obey_watches(char **argv);
+
 /* getopt_long() returns codes from here up for the set options; a tool keeps its own below. */
 #define SETS_TOOL_OPTIONS 0x1000
 

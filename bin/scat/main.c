@@ -217,6 +217,7 @@ int main(int argc, char **argv)
 	const struct sets_request request = {.flags = SETS_STDIN, .order = SETS_ORDER_SPECS};
 
 	sets_tool_init(argv[0], "cat", 1);
+	sets_tool_obey_watches(argv);
 	argv[0] = (char *)sets_tool.name;
 	parse_options(argc, argv);
 	if (fstat(STDOUT_FILENO, &output))

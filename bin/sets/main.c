@@ -44,10 +44,8 @@ static const struct command {
 	{"key", "COMMAND ...", "manage your identities", sets_command_key, true},
 	{"vault", "COMMAND ...", "manage encrypted directories", sets_command_vault, true},
 #endif
-#ifdef SETS_WITH_WATCH
 	{"watch", "[OPTION...] PATH [-- HANDLER...]", "let a program decide what a file does",
 	 sets_command_watch, true},
-#endif
 	{"prefetch", "[OPTION...] SPEC...", "fetch sets into the cache, or pin them there",
 	 sets_command_prefetch, true},
 	{"explain", "SPEC...", "predict how long reading a set would take", sets_command_explain,

@@ -71,6 +71,7 @@ static int search(struct matcher *matcher)
 int main(int argc, char **argv)
 {
 	sets_tool_init(argv[0], "grep", STATUS_TROUBLE);
+	sets_tool_obey_watches(argv);
 	sets_grep.match.utf8 = load_locale();
 	sets_grep_parse(argc, argv);
 	if (sets_grep.encoding)

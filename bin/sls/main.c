@@ -66,6 +66,7 @@ int main(int argc, char **argv)
 	setlocale(LC_ALL, "");
 	tzset();
 	sets_tool_init(argv[0], "ls", 2);
+	sets_tool_obey_watches(argv);
 	argv[0] = (char *)sets_tool.name;
 	int first = parse_options(argc, argv);
 

@@ -11,9 +11,6 @@ const struct sets_service *const sets_services[] = {
 #ifdef SETS_WITH_WRITE
 	&sets_service_write,
 #endif
-#ifdef SETS_WITH_WATCH
-	&sets_service_watch,
-#endif
 #ifdef SETS_WITH_GUEST
 	&sets_service_guest,
 #endif

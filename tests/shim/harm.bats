@@ -53,7 +53,7 @@ no_daemon() { [ ! -e "$SETS_HOME" ]; }
 	strace -fo calls -E "LD_PRELOAD=$SETS_SHIM" -e trace=%net,%ipc,clone,clone3,fork,vfork file plain.txt
 	run -1 grep '(' calls
 
-	after_loading() { sed -n '/plain.txt", O_RDONLY/,$s/(.*//p' "$1"; }
+	after_loading() { sed -n '/run\/watches/d; /plain.txt", O_RDONLY/,$s/(.*//p' "$1"; }
 	strace -o without cat plain.txt plain.txt >/dev/null
 	strace -o with -E "LD_PRELOAD=$SETS_SHIM" cat plain.txt plain.txt >/dev/null
 	contains "$(after_loading with)" read

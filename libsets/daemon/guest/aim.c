@@ -19,9 +19,6 @@
 #define BEST_READ (64 << 10)
 
 const struct sets_keeper *const sets_keepers[] = {
-#ifdef SETS_WITH_WATCH
-	&sets_keeper_watch,
-#endif
 #ifdef SETS_WITH_WRITE
 	&sets_keeper_write,
 #endif

@@ -44,7 +44,6 @@ struct sets_keeper {
 };
 
 extern const struct sets_keeper sets_keeper_write;
-extern const struct sets_keeper sets_keeper_watch;
 
 /* What a program's stat gets for the file at a place. The inode is st->ino's, or else the key's. */
 void sets_guest_stat(const struct sets_place *place, const struct sets_stat *st,
