@@ -353,12 +353,14 @@ struct sets_store *sets_space_new(struct sets_call *call, const struct sets_laye
 	return &space->store;
 }
 
-int sets_space_find(struct sets_store *space, struct sets_call *call, const char *name, bool follow,
-		    struct sets_place *place)
+int sets_space_find(struct sets_store *space, struct sets_call *call, const char *name,
+		    unsigned follow, struct sets_place *place)
 {
 	struct sets_walked walked;
-	int result =
-		walk(space, call, name, SETS_WALK_SLASH | (follow ? SETS_WALK_FOLLOW : 0), &walked);
+	int result = walk(space, call, name,
+			  SETS_WALK_SLASH | (follow ? SETS_WALK_FOLLOW : 0) |
+				  (follow == SETS_FIND_SURELY ? SETS_WALK_LAST : 0),
+			  &walked);
 
 	*place = walked.place;
 	return result;

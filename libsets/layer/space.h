@@ -37,12 +37,15 @@ struct sets_place {
 	char *key;
 };
 
+#define SETS_FIND_SURELY (1U << 30)
+
 /*
  * Resolve a name, through a last link too if `follow`, and apply its cues to the call. On success
- * the caller frees the place.
+ * the caller frees the place. On a server a last link is noticed only with SETS_FIND_SURELY, which
+ * costs a round trip.
  */
-int sets_space_find(struct sets_store *space, struct sets_call *call, const char *name, bool follow,
-		    struct sets_place *place);
+int sets_space_find(struct sets_store *space, struct sets_call *call, const char *name,
+		    unsigned follow, struct sets_place *place);
 void sets_place_free(struct sets_place *place);
 
 /* Drop the stores that the space has kept, so that the next use of each attaches it anew. */

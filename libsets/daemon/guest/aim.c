@@ -172,14 +172,14 @@ int sets_aim_take(struct sets_request *request, struct sets_aim *aim)
 	return drop_dots_near_the_top(call, aim) ? -1 : climb_off_server(call, aim);
 }
 
-int sets_aim_find(struct sets_request *request, struct sets_aim *aim, bool follow)
+int sets_aim_find(struct sets_request *request, struct sets_aim *aim, unsigned follow)
 {
 	if (sets_request_check(request))
 		return -1;
 	if (!aim->name)
 		return fail_nameless(&request->call, aim);
 	if (sets_space_find(sets_daemon_space(), &request->call, aim->name,
-			    follow && !aim->is_descriptor, &aim->place))
+			    aim->is_descriptor ? 0 : follow, &aim->place))
 		return -1;
 	bool is_dir = aim->is_descriptor ? S_ISDIR(aim->st.st_mode)
 					 : ends_with(aim->name, "/") || ends_with(aim->name, "/.");

@@ -189,7 +189,7 @@ int sets_guest_change(struct sets_request *request, struct sets_aim *aim)
 	attributes.mtime = sets_msg_get(&request->in);
 	bool kept = aim->is_descriptor && aim->keeper && aim->keeper->change;
 	if (kept ? sets_request_check(request)
-		 : sets_aim_find(request, aim, follow) ||
+		 : sets_aim_find(request, aim, follow ? SETS_FIND_SURELY : 0) ||
 			    sets_aim_stat(call, aim, SETS_STAT_TYPE, &st))
 		return -1;
 	if (mode >= 0 && S_ISLNK(st.st_mode))

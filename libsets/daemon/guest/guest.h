@@ -92,7 +92,7 @@ extern const struct sets_keeper *const sets_keepers[];
 /* Take a TARGET off the request. Free the aim, which starts zeroed, on failure too. */
 int sets_aim_take(struct sets_request *request, struct sets_aim *aim);
 /* After the last field is got: check the request, and resolve the name. */
-int sets_aim_find(struct sets_request *request, struct sets_aim *aim, bool follow);
+int sets_aim_find(struct sets_request *request, struct sets_aim *aim, unsigned follow);
 /*
  * After that, for a stat or an open: aim at the real file, if this is a plain one that shows
  * through a local view. Its two names must be one inode, or copying one to the other would empty

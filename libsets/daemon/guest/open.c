@@ -197,7 +197,7 @@ int sets_guest_open(struct sets_request *request, struct sets_aim *aim)
 	opening.whole = asked & SETS_GUEST_WHOLE;
 	bool exclusive = (flags & O_CREAT) && (flags & O_EXCL);
 	unsigned follow = exclusive || (flags & O_NOFOLLOW) ? 0 : SETS_STAT_FOLLOW;
-	if (sets_aim_find(request, aim, follow))
+	if (sets_aim_find(request, aim, follow && (flags & O_ACCMODE) ? SETS_FIND_SURELY : follow))
 		return -1;
 	sets_aim_see_through(call, aim);
 	if (aim->place.store == sets_store_local())

@@ -4,6 +4,7 @@
 
 #include "codec/decoded.h"
 #include "layer/compress/splice.h"
+#include "store/remote.h"
 
 #include <errno.h>
 #include <string.h>
@@ -230,7 +231,7 @@ static int patch(const struct sets_stored *stored, struct sets_call *call, struc
 
 	if (result && call->error != ENOENT)
 		return call->error == EACCES ? 1 : -1;
-	if (result || strcmp(old->stat.version, change->base))
+	if (result || !sets_version_agrees(old->stat.version, change->base))
 		result = sets_fail(call, ESTALE, "the file was changed by another writer");
 	else if (stored->codec == &sets_codec_zstd)
 		result = sets_index_load(call, old, &index);
