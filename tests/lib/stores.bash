@@ -34,12 +34,11 @@ s3_curl() {
 		-H 'x-amz-content-sha256: UNSIGNED-PAYLOAD' "$AWS_ENDPOINT_URL/$1" "${@:2}"
 }
 
-# start_minio [VARIABLE=VALUE...]
 start_minio() {
 	prepare_server
 	launch_server env MINIO_UPDATE=off MINIO_BROWSER=off MINIO_CALLHOME_ENABLE=off \
 		MINIO_ROOT_USER=tester MINIO_ROOT_PASSWORD=tester-secret MINIO_API_ODIRECT=off \
-		MINIO_DRIVE_SYNC=off HOME="$server_dir" "$@" \
+		MINIO_DRIVE_SYNC=off HOME="$server_dir" \
 		minio server --quiet --address "127.0.0.1:$port" "$server_dir/data"
 	export AWS_ENDPOINT_URL=$url AWS_ACCESS_KEY_ID=tester AWS_SECRET_ACCESS_KEY=tester-secret
 	eventually s3_curl bucket -X PUT

@@ -1,0 +1,1 @@
+../s3/every.bats
