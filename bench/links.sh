@@ -62,7 +62,7 @@ versus() {
 	for window in 0 $3; do
 		start_relay "$server" "${@:4}"
 		times+=("$(SETS_WINDOW=$window seconds -n 1 -p cold scat "$url/big")")
-		stop_server
+		stop_server "$server_pid"
 	done
 	within "$1, beside the best of $3" "${times[0]}" "$(printf '%s\n' "${times[@]:1}" | sort -g | head -n1)" 1.1
 }

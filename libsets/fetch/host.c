@@ -25,7 +25,7 @@ static struct sets_host *new_host(const char *name, unsigned width)
 	host->typical = FIRST_TYPICAL;
 	sets_window_init(&host->window);
 	host->width = width;
-	memcpy(host->name, name, strlen(name));
+	memcpy(host->name, name, strlen(name) + 1);
 	if (!sets_map_put(&hosts, host->name, host))
 		return host;
 	free(host);

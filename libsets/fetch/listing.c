@@ -306,8 +306,10 @@ static int replay(struct lister *lister, struct sets_call *call)
 {
 	bool details = (lister->flags & SETS_LIST_DETAILS) && !(lister->flags & SETS_LIST_PAGE);
 	struct batch *batch = malloc(sizeof(*batch));
-	int result = batch ? 0 : sets_fail_errno(call, ENOMEM);
+	int result = 0;
 
+	if (!batch)
+		return sets_fail_errno(call, ENOMEM);
 	for (const struct item *item = lister->listing->first; item && !result;) {
 		unsigned partial = 0;
 

@@ -71,7 +71,9 @@ static int open_anew(struct sets_reader *self, struct sets_call *call, struct se
 		result = sets_node_wait(source->node, source->origin, call, &pull->turn);
 	if (pull->opening) {
 		atomic_store(&pull->stop, true);
-		result = result ? result : sets_fail_as(call, &pull->call);
+		if (!result)
+			sets_fail_as(call, &pull->call);
+		result = -1;
 	} else {
 		pull->body->references++;
 		adopt(self, pull->body, pull->unchanged);
@@ -112,6 +114,18 @@ static int open_body(struct sets_reader *self, struct sets_call *call,
 	}
 }
 
+static int settle(struct sets_reader *self, struct sets_call *call)
+{
+	struct sets_body *body = self->body;
+
+	if (call->offline && !sets_entry_is_whole(body->entry))
+		return sets_fail(call, EHOSTUNREACH, "only part of it is cached");
+	body->keep_whole |= sets_pins_touch(call, body->node->name, body->entry);
+	if (call->whole)
+		sets_supply_all(self);
+	return 0;
+}
+
 int sets_reader_open(struct sets_store *store, struct sets_call *call, const char *path,
 		     unsigned flags, struct sets_file **file)
 {
@@ -139,13 +153,8 @@ int sets_reader_open(struct sets_store *store, struct sets_call *call, const cha
 
 	pthread_mutex_lock(&self->source->node->lock);
 	int result = open_body(self, call, listed ? &st : NULL, listed_at);
-	if (!result && call->offline && !sets_entry_is_whole(self->body->entry))
-		result = sets_fail(call, EHOSTUNREACH, "only part of it is cached");
-	if (!result)
-		self->body->keep_whole |=
-			sets_pins_touch(call, self->source->node->name, self->body->entry);
-	if (!result && call->whole)
-		sets_supply_all(self);
+	if (!result && self->body)
+		result = settle(self, call);
 	pthread_mutex_unlock(&self->source->node->lock);
 	/* All of it is pinned, even if its reader wants one member of an archive. */
 	if (!result && sets_pins_making(call)) {
