@@ -1,6 +1,6 @@
 #!/usr/bin/env bats
 # Queries, programs, lists of names, and the options that narrow a set.
-# shellcheck disable=SC2154 # the servers leave their addresses in variables
+# shellcheck disable=SC2016,SC2154 # some $ are literal, and servers leave results in variables
 
 load ../lib/common
 load ../lib/servers

@@ -1,5 +1,6 @@
 #!/usr/bin/env bats
 # Specifications and walks on local files.
+# shellcheck disable=SC2154 # run leaves $stderr
 
 load ../lib/common
 
