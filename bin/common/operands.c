@@ -83,6 +83,12 @@ static bool filter(struct sets_member *member, void *arg)
 	       sets_tool_selects(member);
 }
 
+static void warn_stale(const char *name, void *arg)
+{
+	(void)arg;
+	sets_tool_warn("%s: the server does not answer, so this is the cached copy", name);
+}
+
 static struct sets_options *new_options(unsigned flags)
 {
 	struct sets_options *options = sets_options_new();
@@ -91,6 +97,8 @@ static struct sets_options *new_options(unsigned flags)
 		sets_tool_die("memory exhausted");
 	sets_options_flags(options, flags | (sets_given.allow_exec ? SETS_ALLOW_EXEC : 0));
 	sets_options_concurrency(options, sets_tool.jobs);
+	sets_options_tickets(options, (unsigned)sets_given.tickets);
+	sets_options_on_stale(options, warn_stale, NULL);
 	if (sets_tool.deadline) {
 		int64_t left = sets_tool.deadline - sets_now();
 

@@ -13,6 +13,7 @@
 #include <time.h>
 
 #define JOBS_MAX 1024
+#define TICKETS_MAX 1000000
 #define OWN_OPTIONS_MAX 128
 
 struct sets_tool sets_tool;
@@ -46,6 +47,11 @@ static int take_jobs(const char *value)
 		return -1;
 	sets_tool.jobs = (unsigned)jobs;
 	return 0;
+}
+
+static int take_tickets(const char *value)
+{
+	return sets_parse_number(value, 1, TICKETS_MAX, &sets_given.tickets);
 }
 
 static int take_max_time(const char *value)
@@ -139,6 +145,8 @@ static const struct set_option options[] = {
 	 .flag = &sets_tool.ordered},
 	{"max-time", "SECONDS", "give up on what is not done by then", .take = take_max_time,
 	 .expected = "a duration, such as 30, 500ms or 5m"},
+	{"tickets", "N", "claim this share of a busy link (default 100)", .take = take_tickets,
+	 .expected = "a number from 1 to 1000000"},
 	{"stats", NULL, "report members, bytes, cache hits and time waited",
 	 .flag = &sets_given.stats},
 	{"allow-exec", NULL, "let exec:(...) run its program", .flag = &sets_given.allow_exec},

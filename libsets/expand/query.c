@@ -17,11 +17,11 @@
 #define FLUSH_EVERY 256
 #define JOURNAL_BYTES 18 /* the offset of the two bytes that say whether there is a WAL */
 
-#define FUNCTIONS(X)                                                                               \
-	X(open_v2)                                                                                 \
-	X(close)                                                                                   \
-	X(deserialize) X(busy_timeout) X(db_config) X(set_authorizer) X(progress_handler)          \
-		X(prepare_v2) X(step) X(column_text) X(finalize) X(errmsg) X(errcode)
+/* clang-format off */
+#define FUNCTIONS(X) \
+	X(open_v2) X(close) X(deserialize) X(busy_timeout) X(db_config) X(set_authorizer) \
+	X(progress_handler) X(prepare_v2) X(step) X(column_text) X(finalize) X(errmsg) X(errcode)
+/* clang-format on */
 #define DECLARE(name) __typeof__(sqlite3_##name) *(name);
 #define FIND(name) found &= (sqlite.name = dlsym(library, "sqlite3_" #name)) != NULL;
 

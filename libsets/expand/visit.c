@@ -312,6 +312,8 @@ static int on_entry(struct sets_call *call, const char *entry, const struct sets
 	struct listing *listing = arg;
 	struct sets_sink *sink = listing->expander->sink;
 
+	if (st->stale && sink->stale)
+		sink->stale(sink);
 	if (listing->page ? take_link(listing, entry) : take_entry(listing, NULL, entry, st))
 		return sets_fail_as(call, listing->expander->call);
 	if (++listing->entries % FLUSH_EVERY == 0 && sink->flush)
@@ -423,6 +425,8 @@ static int run_stat(const struct sets_expander *expander, const char *name, cons
 	free(asked);
 	if (result)
 		return !visit->sure && is_missing(expander->call) ? 0 : -1;
+	if (st.stale && expander->sink->stale)
+		expander->sink->stale(expander->sink);
 	if (follow && !S_ISDIR(st.mode))
 		return 0;
 	st.partial |= follow;

@@ -44,6 +44,8 @@ struct sets_sink {
 		     const struct sets_visit *visit);
 	/* Optional: the visit may now wait for a while, so pass on what it has given. */
 	void (*flush)(struct sets_sink *sink);
+	/* Optional: what the store says of the visit's name is stale. */
+	void (*stale)(struct sets_sink *sink);
 };
 
 struct sets_expander {

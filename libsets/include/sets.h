@@ -22,7 +22,8 @@ struct sets_set;
 struct sets_member;
 struct sets_options;
 
-/* Why a set could not be made. Wherever one is taken, it may be NULL. */
+/* Why a set could not be made, or objects read or written. Wherever one is taken, it may be NULL.
+ */
 struct sets_error {
 	int code; /* an errno */
 	char message[1020];
@@ -60,6 +61,7 @@ enum sets_order {
  */
 typedef bool sets_filter_fn(struct sets_member *member, void *arg);
 typedef int64_t sets_rank_fn(struct sets_member *member, void *arg);
+typedef void sets_notice_fn(const char *name, void *arg);
 
 struct sets_options *sets_options_new(void); /* NULL if memory ran out */
 void sets_options_free(struct sets_options *options);
@@ -68,6 +70,8 @@ void sets_options_flags(struct sets_options *options, unsigned flags);
 void sets_options_order(struct sets_options *options, enum sets_order order);
 /* Requests at once to one host or mount; 0, the default, adapts. */
 void sets_options_concurrency(struct sets_options *options, unsigned requests);
+/* The set's share of a link that it has to share; 0, the default, is 100 at a nice value of 0. */
+void sets_options_tickets(struct sets_options *options, unsigned tickets);
 /* What is not done this long after the set is opened fails with ETIMEDOUT; 0 for no limit. */
 void sets_options_max_time(struct sets_options *options, int64_t nanoseconds);
 /*
@@ -77,6 +81,12 @@ void sets_options_max_time(struct sets_options *options, int64_t nanoseconds);
 void sets_options_filter(struct sets_options *options, sets_filter_fn *filter, void *arg);
 /* A hint: of the members known so far, fetch and yield those of higher rank first. */
 void sets_options_rank(struct sets_options *options, sets_rank_fn *rank, void *arg);
+
+/*
+ * Be told, on any thread, of each file or directory that is taken from the cache because its server
+ * does not answer, as .EventualConsistency allows.
+ */
+void sets_options_on_stale(struct sets_options *options, sets_notice_fn *notice, void *arg);
 
 /* Making sets. Each returns NULL on failure, and fills error. Nothing is listed or fetched yet. */
 
@@ -163,11 +173,12 @@ int sets_errno(const struct sets_member *member);
 const char *sets_cause(const struct sets_member *member);
 
 enum sets_trait {
-	SETS_IS_NAMED = 1 << 0,	  /* specified or matched, not found by a walk or sets_list() */
-	SETS_IS_LOCAL = 1 << 1,	  /* the kernel knows it by sets_name(): sets_fd() costs nothing */
-	SETS_IS_STDIN = 1 << 2,	  /* its name is "-" */
-	SETS_IS_LOOP = 1 << 3,	  /* a failed directory, which is its own ancestor */
-	SETS_IS_UNPACKED = 1 << 4 /* decoded by sets_leaves(): it has only sets_read() */
+	SETS_IS_NAMED = 1 << 0,	   /* specified or matched, not found by a walk or sets_list() */
+	SETS_IS_LOCAL = 1 << 1,	   /* the kernel knows it by sets_name(): sets_fd() costs nothing */
+	SETS_IS_STDIN = 1 << 2,	   /* its name is "-" */
+	SETS_IS_LOOP = 1 << 3,	   /* a failed directory, which is its own ancestor */
+	SETS_IS_UNPACKED = 1 << 4, /* decoded by sets_leaves(): it has only sets_read() */
+	SETS_IS_STALE = 1 << 5	   /* from the cache, since its server did not answer */
 };
 
 unsigned sets_traits(const struct sets_member *member);
@@ -232,6 +243,45 @@ int sets_list(struct sets_member *directory, sets_member_fn *function, void *arg
 struct sets_member *sets_keep(struct sets_member *entry);
 /* A directory's entry of this literal name, which need not exist. The caller releases it. */
 struct sets_member *sets_child(struct sets_member *directory, const char *name);
+
+/*
+ * Objects: a file as rows, columns or blocks of a matrix, FASTA records, or seconds of a stream. A
+ * structure is written as the value of the .As cue; NULL takes that cue from the file's name.
+ */
+
+struct sets_objects;
+struct sets_writer;
+
+/* Only the library makes one. */
+struct sets_object {
+	int64_t index;	   /* in the whole traversal, from 0 */
+	const void *bytes; /* of a matrix, row after row */
+	size_t length;
+	int64_t row, column, rows, columns; /* its place in a matrix */
+};
+
+/*
+ * Every `workers`th object, from the `worker`th: 0 and 1 give all. It opens the file for itself, so
+ * several threads may pass one member, and may release it. Close it before the member's set.
+ */
+struct sets_objects *sets_objects_open(const struct sets_member *member, const char *structure,
+				       unsigned worker, unsigned workers, struct sets_error *error);
+/* 1 with an object, which lasts until the next call; 0 at the end; or -1. */
+int sets_objects_next(struct sets_objects *objects, const struct sets_object **object,
+		      struct sets_error *error);
+void sets_objects_close(struct sets_objects *objects); /* takes NULL */
+
+/* Create or replace the file of this literal name. Nobody sees it until it is closed. */
+struct sets_writer *sets_writer_open(const char *name, const char *structure,
+				     const struct sets_options *options, struct sets_error *error);
+/*
+ * Put each object once, in any order and from any threads. It is copied, and sent while the caller
+ * goes on. After a failure, which returns -1, the file is not written.
+ */
+int sets_writer_put(struct sets_writer *writer, int64_t index, const void *bytes, size_t length,
+		    struct sets_error *error);
+/* Free the writer. If `keep`, it returns 0 once the store has the whole file, and otherwise -1. */
+int sets_writer_close(struct sets_writer *writer, bool keep, struct sets_error *error);
 
 #ifdef __cplusplus
 }

@@ -172,6 +172,8 @@ static int open_file(struct sets_member *member, struct sets_call *call, enum se
 	}
 	member->content->file = args.file;
 	member->cached = args.file->stat.cached;
+	if (args.file->stat.stale)
+		sets_member_stale(member);
 	return 0;
 }
 

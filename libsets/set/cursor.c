@@ -13,6 +13,7 @@
 
 #include "set/cursor.h"
 
+#include "base/pace.h"
 #include "base/task.h"
 #include "set/queue.h"
 
@@ -25,6 +26,8 @@
 #define WINDOW_LEAST 2		/* however many lanes there are */
 #define WINDOW_ON_MOUNT 128	/* where each holds a descriptor */
 #define WINDOW_BYTES (64 << 20) /* on one lane, counting each member up to WEIGHT_MAX */
+#define WINDOW_SPARE 16		/* besides what hides the link, with this much to spare: */
+#define PACE_MARGIN 4
 #define WEIGHT_MAX (4 << 20)
 #define JOBS_AT_ONCE 128
 #define BACKLOG_MAX 100000 /* members found and not yet taken, past which no listing starts */
@@ -50,6 +53,7 @@ struct sets_lane {
 	unsigned listing, opening, ahead;
 	unsigned starting, owed; /* threads that have yet to look for work, and yet to be made */
 	int64_t bytes;
+	struct sets_pace latency; /* of preparing a member */
 	bool busy, mount, feed;
 	char key[];
 };
@@ -71,6 +75,8 @@ struct sets_cursor {
 	struct sets_map lanes;
 	struct sets_lane *short_lanes;
 	unsigned busy_lanes, threads;
+	struct sets_pace appetite; /* the takers' time for each member, less their waits */
+	int64_t last_taken, waited_since;
 	bool started, slow, paused, starved;
 };
 
@@ -105,13 +111,24 @@ static size_t jobs_to_start(const struct sets_lane *lane)
 		     room(least(width ? width : JOBS_AT_ONCE, lane_window(lane)), lane->listing));
 }
 
+/* A slow reader needs only enough ahead of it to hide the time that one member takes to come. */
+static size_t paced_window(const struct sets_lane *lane)
+{
+	double appetite = lane->cursor->appetite.mean, lead = PACE_MARGIN * lane->latency.mean;
+	size_t window = lane_window(lane);
+
+	if (!lane->latency.samples || lead >= appetite * (double)window)
+		return window;
+	return least(window, WINDOW_SPARE + (size_t)(lead / appetite));
+}
+
 static size_t opens_to_start(const struct sets_lane *lane)
 {
 	size_t width = lane->cursor->set->options.concurrency;
 
 	if (lane->bytes >= WINDOW_BYTES)
 		return 0;
-	return least(least(lane->waiting.count, room(lane_window(lane), lane->ahead)),
+	return least(least(lane->waiting.count, room(paced_window(lane), lane->ahead)),
 		     width ? room(width, lane->opening) : WINDOW);
 }
 
@@ -401,8 +418,10 @@ static bool work(struct sets_lane *lane)
 	lane->opening++;
 	weigh(lane, member);
 	unlock(cursor);
+	int64_t since = sets_now();
 	prepare(cursor, member, SETS_OPEN_AHEAD);
 	pthread_mutex_lock(&cursor->lock);
+	sets_pace_add(&lane->latency, (double)(sets_now() - since));
 	lane->opening--;
 	weigh(lane, member);
 	sets_queue_push(&member->slot->ready, member);
@@ -483,6 +502,16 @@ static struct sets_slot *current_slot(struct sets_cursor *cursor)
 	return slot;
 }
 
+static void time_taker(struct sets_cursor *cursor)
+{
+	int64_t now = sets_now(), busy = now - cursor->last_taken - cursor->waited_since;
+
+	if (cursor->last_taken)
+		sets_pace_add(&cursor->appetite, busy > 1000 ? (double)busy : 1000);
+	cursor->last_taken = now;
+	cursor->waited_since = 0;
+}
+
 static struct sets_member *pop_ready(struct sets_cursor *cursor, struct sets_slot *slot)
 {
 	struct sets_member *member = sets_queue_pop(&slot->ready);
@@ -490,6 +519,7 @@ static struct sets_member *pop_ready(struct sets_cursor *cursor, struct sets_slo
 	slot->members--;
 	cursor->backlog--;
 	if (member->lane) {
+		time_taker(cursor);
 		member->lane->ahead--;
 		member->lane->bytes -= member->weight;
 		staff(member->lane);
@@ -507,8 +537,11 @@ static int await(struct sets_cursor *cursor, struct sets_call *call)
 	int result = call ? sets_call_wait(call, &cursor->changed, &cursor->lock)
 			  : pthread_cond_wait(&cursor->changed, &cursor->lock);
 
+	int64_t waited = sets_now() - since;
+
+	cursor->waited_since += waited;
 	if (cursor->goal != SETS_GOAL_NAME)
-		cursor->set->counters[SETS_COUNT_WAITED] += sets_now() - since;
+		cursor->set->counters[SETS_COUNT_WAITED] += waited;
 	return result;
 }
 

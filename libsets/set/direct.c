@@ -27,9 +27,9 @@
 #define INODE_ORDER_BATCH 100000
 
 /* A directory that lasts as long as members found in it or below it. */
-struct sets_dir {
+struct sets_folder {
 	atomic_size_t references;
-	struct sets_dir *up;
+	struct sets_folder *up;
 	int fd; /* or -1, when too many are open */
 	dev_t dev;
 	ino_t ino;
@@ -172,10 +172,10 @@ bool sets_direct_seeks(struct sets_member *member)
 	return rotates;
 }
 
-static void release_dir(struct sets_set *set, struct sets_dir *dir)
+static void release_dir(struct sets_set *set, struct sets_folder *dir)
 {
 	while (dir && !--dir->references) {
-		struct sets_dir *up = dir->up;
+		struct sets_folder *up = dir->up;
 
 		if (dir->fd >= 0) {
 			close(dir->fd);
@@ -186,7 +186,7 @@ static void release_dir(struct sets_set *set, struct sets_dir *dir)
 	}
 }
 
-static struct sets_dir *hold_dir(struct sets_dir *dir)
+static struct sets_folder *hold_dir(struct sets_folder *dir)
 {
 	if (dir)
 		dir->references++;
@@ -221,7 +221,7 @@ static int read_listing(int fd, struct listing *listing)
 	}
 	/* A directory that was removed while it was open is empty. */
 	int error = got && errno != ENOENT ? errno : 0;
-	listing->entries = malloc((listing->bytes.length / least + 1) * sizeof(const void *));
+	listing->entries = calloc(listing->bytes.length / least + 1, sizeof(const void *));
 	for (size_t at = 0; listing->entries && at < listing->bytes.length;) {
 		const struct dirent64 *entry = (const void *)(listing->bytes.data + at);
 
@@ -272,7 +272,7 @@ static uint32_t type_of(int fd, const struct dirent64 *entry)
 }
 
 /* Returns an errno or 0. A walk's directory knows those above it, and so whether it is one. */
-static int identify(struct sets_member *directory, int fd, struct sets_dir *dir)
+static int identify(struct sets_member *directory, int fd, struct sets_folder *dir)
 {
 	struct stat st;
 
@@ -282,7 +282,7 @@ static int identify(struct sets_member *directory, int fd, struct sets_dir *dir)
 	dir->dev = st.st_dev;
 	dir->ino = st.st_ino;
 	dir->up = hold_dir(directory->parent);
-	for (const struct sets_dir *up = dir->up; up; up = up->up)
+	for (const struct sets_folder *up = dir->up; up; up = up->up)
 		if (up->dev == st.st_dev && up->ino == st.st_ino)
 			directory->traits |= SETS_IS_LOOP;
 	return directory->traits & SETS_IS_LOOP ? ELOOP : 0;
@@ -297,14 +297,14 @@ int sets_direct_list(struct sets_member *directory, bool walking, sets_member_fn
 
 	if (fd < 0)
 		return -1;
-	struct sets_dir *dir = malloc(sizeof(*dir));
+	struct sets_folder *dir = malloc(sizeof(*dir));
 	if (!dir) {
 		close(fd);
 		return end_listing(&listing, ENOMEM);
 	}
 	bool shared = set->shared_dirs < SHARED_DIRS_MAX;
 	set->shared_dirs += shared;
-	*dir = (struct sets_dir){.references = 1, .fd = shared ? fd : -1};
+	*dir = (struct sets_folder){.references = 1, .fd = shared ? fd : -1};
 	int error = walking ? identify(directory, fd, dir) : 0;
 	if (!error)
 		error = read_listing(fd, &listing);
@@ -326,6 +326,7 @@ int sets_direct_list(struct sets_member *directory, bool walking, sets_member_fn
 	if (!shared)
 		close(fd);
 	release_dir(set, dir);
+	/* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): its last entry frees it */
 	return end_listing(&listing, error);
 }
 

@@ -83,6 +83,7 @@ void sets_member_learn(struct sets_member *member, const struct sets_stat *st)
 {
 	member->type = st->mode & S_IFMT;
 	member->cached = st->cached;
+	member->traits |= st->stale ? SETS_IS_STALE : 0;
 	if (member->route != SETS_ROUTE_DIRECT && is_complete(st))
 		remember(member, false, info_of_store(st));
 }
@@ -122,6 +123,8 @@ static int find_info(struct sets_member *member, struct sets_call *call, bool fo
 		if (sets_member_ask(member, &own, ask_stat, &args))
 			return -1;
 		file = NULL;
+		if (args.st.stale)
+			sets_member_stale(member);
 	}
 	*info = info_of_store(file ? &file->stat : &args.st);
 	return 0;
@@ -207,6 +210,8 @@ static int on_entry(struct sets_call *call, const char *name, const struct sets_
 
 	if (!entry)
 		return sets_fail_errno(call, ENOMEM);
+	if (st->stale)
+		sets_member_stale(args->directory);
 	sets_member_learn(entry, st);
 	args->result = args->each(entry, args->arg);
 	sets_release(entry);

@@ -32,6 +32,11 @@ static void flush(struct sets_sink *sink)
 		sets_cursor_add(run->cursor, run->job, run->results);
 }
 
+static void on_stale(struct sets_sink *sink)
+{
+	sets_member_stale(((struct run *)sink)->job);
+}
+
 /* Whether a walk passes by what is neither a file nor a directory. */
 static bool is_skipped(const struct sets_member *member, uint32_t type)
 {
@@ -158,7 +163,7 @@ static void yield_failure(struct run *run, struct sets_member *job)
 /* Whether a directory has the name of one above it. */
 static bool is_namesake(const char *text)
 {
-	struct sets_span path = {text, strlen(text)}, component, last = {0};
+	struct sets_span path = {text, strlen(text)}, component, last = {text, 0};
 
 	for (struct sets_span rest = path; sets_path_next(&rest, &component);)
 		last = component;
@@ -302,7 +307,11 @@ static int feed(struct run *run)
 void sets_job_run(struct sets_cursor *cursor, struct sets_member *job, struct sets_call *call,
 		  struct sets_batch *results)
 {
-	struct run run = {{on_match, on_visit, flush}, cursor, job, call, results,
+	struct run run = {{on_match, on_visit, flush, on_stale},
+			  cursor,
+			  job,
+			  call,
+			  results,
 			  .route = job->route};
 	int result = sets_call_check(call) ? -1 : check_depth(&run);
 
@@ -331,7 +340,8 @@ int sets_job_start(struct sets_set *set, struct sets_source *source,
 	struct sets_member *root =
 		sets_member_new(set, SETS_ROUTE_DIRECT, source->text ? source->text : "");
 	struct sets_call call = set->call;
-	struct run run = {{on_match, on_visit, NULL}, NULL, root, &call, batch, .foreign = true};
+	struct run run = {
+		{.match = on_match, .visit = on_visit}, NULL, root, &call, batch, .foreign = true};
 	int result = 0;
 
 	if (!root)

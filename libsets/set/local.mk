@@ -7,10 +7,12 @@ libcore_la_SOURCES += \
 	libsets/set/info.c \
 	libsets/set/job.c \
 	libsets/set/member.c \
+	libsets/set/object.c libsets/set/object.h \
 	libsets/set/options.c \
 	libsets/set/queue.c libsets/set/queue.h \
 	libsets/set/roster.c \
-	libsets/set/set.c libsets/set/set.h
+	libsets/set/set.c libsets/set/set.h \
+	libsets/set/writer.c
 
 # It is never unloaded, since idle threads of its own outlive the sets that started them.
 lib_LTLIBRARIES += libsets-client.la
@@ -32,6 +34,10 @@ sets.pc:
 UNIT_TESTS += tests/unit/sets
 tests_unit_sets_SOURCES = tests/unit/sets.c $(STORE_RIG)
 tests_unit_sets_LDADD = $(UNIT_LDADD)
+UNIT_TESTS += tests/unit/objects
+tests_unit_objects_SOURCES = tests/unit/objects.c $(STORE_RIG)
+tests_unit_objects_LDADD = $(UNIT_LDADD)
+
 check_PROGRAMS += tests/set/few_threads
 tests_set_few_threads_LDADD = libcore.la
 tests_set_few_threads_LDFLAGS = $(AM_LDFLAGS) -Wl,--wrap=sets_task_start

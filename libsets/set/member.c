@@ -171,6 +171,16 @@ void sets_release(struct sets_member *member)
 	free(member);
 }
 
+void sets_member_stale(struct sets_member *member)
+{
+	const struct sets_options *options = &member->set->options;
+
+	member->traits |= SETS_IS_STALE;
+	if (options->on_stale && !member->noticed)
+		options->on_stale(sets_name(member), options->stale_arg);
+	member->noticed = true;
+}
+
 int sets_member_fail(struct sets_member *member, const struct sets_call *call)
 {
 	char *cause = strdup(call->cause);

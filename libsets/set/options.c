@@ -29,6 +29,17 @@ void sets_options_concurrency(struct sets_options *options, unsigned requests)
 	options->concurrency = requests;
 }
 
+void sets_options_tickets(struct sets_options *options, unsigned tickets)
+{
+	options->tickets = tickets;
+}
+
+void sets_options_on_stale(struct sets_options *options, sets_notice_fn *notice, void *arg)
+{
+	options->on_stale = notice;
+	options->stale_arg = arg;
+}
+
 void sets_options_max_time(struct sets_options *options, int64_t nanoseconds)
 {
 	options->max_time = nanoseconds;

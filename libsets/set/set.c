@@ -64,8 +64,7 @@ char *sets_set_key(struct sets_set *set, const char *text)
 	return sets_buf_take(&key);
 }
 
-static struct sets_set *refuse(struct sets_set *set, struct sets_error *error, int code,
-			       const char *name, const char *cause)
+int sets_error_set(struct sets_error *error, int code, const char *name, const char *cause)
 {
 	char shown[SETS_NAME_MAX];
 
@@ -76,6 +75,13 @@ static struct sets_set *refuse(struct sets_set *set, struct sets_error *error, i
 		snprintf(error->message, sizeof(error->message), "%.480s%s%s", named ? shown : "",
 			 named ? ": " : "", cause ? cause : strerror(code));
 	}
+	return -1;
+}
+
+static struct sets_set *refuse(struct sets_set *set, struct sets_error *error, int code,
+			       const char *name, const char *cause)
+{
+	sets_error_set(error, code, name, cause);
 	sets_close(set);
 	return NULL;
 }
@@ -130,6 +136,7 @@ static struct sets_set *new_set(const struct sets_options *options, size_t sourc
 	sets_direct_init(set);
 	sets_call_init(&set->call);
 	set->call.stop = &set->halt;
+	set->call.tickets = set->options.tickets;
 	set->call.width = set->options.concurrency;
 	if (set->options.max_time > 0 && set->options.max_time < INT64_MAX / 2)
 		set->call.deadline = sets_now() + set->options.max_time;

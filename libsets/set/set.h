@@ -17,12 +17,14 @@
 struct sets_options {
 	unsigned flags;
 	enum sets_order order;
-	unsigned concurrency;
+	unsigned concurrency, tickets;
 	int64_t max_time;
 	sets_filter_fn *filter;
 	void *filter_arg;
 	sets_rank_fn *rank;
 	void *rank_arg;
+	sets_notice_fn *on_stale;
+	void *stale_arg;
 };
 
 /* The ways to a file, cheapest first. Each passes what it cannot reach to the next. */
@@ -128,12 +130,13 @@ struct sets_member {
 	unsigned depth;
 
 	enum sets_route route;
-	struct sets_dir *parent; /* a local directory in which it is text + base */
+	struct sets_folder *parent; /* a local directory in which it is text + base */
 	uint32_t base;
 	uint32_t type;		   /* or 0 if it is not known yet */
 	struct sets_info *info[2]; /* of itself, and of what it links to */
 	struct sets_content *content;
 	bool cached, cold;
+	bool noticed; /* the caller has been told that it is stale */
 
 	unsigned traits, worker;
 	size_t index;
@@ -160,6 +163,8 @@ struct sets_member *sets_member_below(struct sets_member *directory, const char 
 struct sets_member *sets_member_copy(struct sets_set *set, const struct sets_member *member);
 /* Take what a listing or a stat, which did not follow a link, said of it. */
 void sets_member_learn(struct sets_member *member, const struct sets_stat *st);
+/* It, or its listing, has come from the cache for want of an answer. */
+void sets_member_stale(struct sets_member *member);
 /* Record a failure and return -1. */
 int sets_member_fail(struct sets_member *member, const struct sets_call *call);
 int sets_member_fail_errno(struct sets_member *member, int error);
@@ -182,6 +187,8 @@ int sets_member_ask(struct sets_member *member, struct sets_call *call, sets_ask
 
 /* set.c */
 
+/* Fill error, unless it is NULL, and return -1. The name and the cause may be NULL. */
+int sets_error_set(struct sets_error *error, int code, const char *name, const char *cause);
 /* A route's store, and the directory that relative names need there. NULL on failure. */
 struct sets_store *sets_set_store(struct sets_set *set, struct sets_call *call,
 				  enum sets_route route, const char **cwd);

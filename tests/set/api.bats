@@ -4,13 +4,19 @@
 
 load ../lib/common
 load ../lib/servers
+load ../lib/stores
 
-@test "the example in the docs builds with pkg-config, and works" {
+# build NAME.c: make ./NAME.
+build() {
 	local flags
-	sed -n '/^```c$/,/^```$/{/^```/!p}' "$BATS_TEST_DIRNAME/../../docs/api.md" >lines.c
 	read -ra flags < <(PKG_CONFIG_PATH=$SETS_PREFIX/lib/pkgconfig pkg-config --cflags --libs sets)
 	! ldd "$SETS_PREFIX/lib/libsets-client.so" | grep -q libasan || flags+=('-fsanitize=address,undefined')
-	cc -std=c99 -Wall -Wextra -Werror -pedantic lines.c "${flags[@]}" -o lines
+	cc -std=c99 -Wall -Wextra -Werror -pedantic "$1" "${flags[@]}" -o "$(basename "$1" .c)"
+}
+
+@test "the example in the docs builds with pkg-config, and works" {
+	sed -n '/^```c$/,/^```$/{/^```/!p}' "$BATS_TEST_DIRNAME/../../docs/api.md" >lines.c
+	build lines.c
 
 	mkdir -p www/d && seq 3 >www/a.log && seq 100000 >www/d/b.log && seq 9 >www/d/old.log
 	start_faulty www
@@ -23,4 +29,34 @@ load ../lib/servers
 @test "the library exports the functions of its header, and nothing else" {
 	same "$(nm -D --defined-only "$SETS_PREFIX/lib/libsets-client.so" | grep -oP ' T \K\w+' | sort)" \
 		"$(grep -v typedef "$SETS_PREFIX/include/sets.h" | grep -oP '^[a-z].*?\b\Ksets_\w+(?=\()' | sort)"
+}
+
+@test "objects are read from a server, by an argument or by a cue" {
+	local cue=.As=matrix,500,400,8,block,48
+	build "$BATS_TEST_DIRNAME/copy_objects.c"
+	mkdir www && head -c 1600000 /dev/urandom >www/m
+	start_faulty www
+	./copy_objects "$url/m" by-argument matrix,500,400,8,col </dev/null
+	cmp www/m by-argument
+	./copy_objects "$url/$cue/m" "$cue/by-cue" </dev/null
+	cmp www/m by-cue
+	run -1 ./copy_objects "$url/gone" out fasta </dev/null
+	contains "$output" "$url/gone: No such file"
+	run -1 ./copy_objects www/m "$url/new" stream,1M </dev/null
+	contains "$output" "$url/new: Read-only"
+}
+
+@test "objects are sent while their writer goes on, and appear when it closes" {
+	build "$BATS_TEST_DIRNAME/copy_objects.c"
+	mkdir store && head -c 4000000 /dev/urandom >m
+	start_dav store
+	start_relay "$port" 1
+	mkfifo computing
+	exec 5<>computing
+	start sh -c "exec ./copy_objects m dav://127.0.0.1:$port/m matrix,1000,500,8 <computing 5>&-"
+	sent() { [ "$(relay_count up)" -gt 2000000 ]; }
+	eventually sent
+	[ ! -e store/m ]
+	exec 5>&-
+	eventually cmp m store/m
 }

@@ -149,3 +149,31 @@ requests() { cut -d' ' -f1,2 "$server_log" | sort | xargs; }
 	scat "$url/a/1"
 	same "$("$SETS_BUILD/tests/set/few_threads" "$url/*/*")" 18
 }
+
+@test "a stale copy is reported once by each tool, and is no trouble" {
+	files a
+	start_faulty www
+	local root=$url/.EventualConsistency
+	scat "$root/*"
+	stop_server
+	for tool in scat 'sgrep -h .' 'sgrep -rh .'; do
+		# shellcheck disable=SC2086 # a tool and its options
+		run -0 --separate-stderr $tool "$root/a"
+		same "$output" a
+		same "${stderr#*: }" "$root/a: the server does not answer, so this is the cached copy"
+	done
+	run -0 --separate-stderr sls "$root/"
+	same "$output" a
+	contains "$stderr" "$root/: the server does not answer"
+}
+
+@test "a slow reader comes to have fewer members fetched ahead of it" {
+	mkdir www && truncate -s 128K www/{1000..1999}
+	start_nginx www
+	# Without slowing down, all of them would have been asked for by the 500th.
+	{ scat "$url/*" || true; } | python3 -c 'import sys, time
+for _ in range(500):
+    sys.stdin.buffer.read(128 << 10)
+    time.sleep(0.008)'
+	[ "$(cut -d' ' -f2 "$server_log" | sort -u | wc -l)" -lt 950 ]
+}

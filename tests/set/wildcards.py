@@ -7,7 +7,8 @@ import sys
 
 NAMES = ["a", "b", "ab", "a.c", "b.c", "a-b", "B", ".h", ".a", "é", "x*y", "[a]", "a b", "1", "02"]
 PIECES = ["*", "*", "?", "a", "b", ".", ".c", "[ab]", "[!a]", "[^.]", "[a-c]", "[[:upper:]]",
-          "[]a]", "\\*", "\\[", "é", "{a,b}", "{,.}", "{1..3}", "{a,{b,é}}", "{01..2}", "{a}", "\\ "]  # fmt: skip
+          "[]a]", "\\*", "\\[", "é", "{a,b}", "{,.}", "{1..3}", "{a,{b,é}}", "{01..2}",
+          "{a}", "\\ "]
 
 
 def grow(rng, path, depth):
@@ -54,7 +55,8 @@ def main():
         if os.path.lexists(text):
             expected = [text]
         for order in ["--ordered"], []:
-            ours = subprocess.run(["sls", "-dU", *order, "--", text], capture_output=True, text=True)
+            command = ["sls", "-dU", *order, "--", text]
+            ours = subprocess.run(command, capture_output=True, text=True)
             got = ours.stdout.splitlines()
             if got != expected if order else sorted(got) != sorted(expected):
                 sys.exit(f"{text!r} {order}: got {got}, expected {expected}\n{ours.stderr}")
