@@ -103,7 +103,7 @@ resume() {
 
 @test "a daemon that is killed in the middle of a read is replaced" {
 	touch slow
-	serve --stall 200000 --when slow
+	serve --stall 1000000 --when slow
 	shim cat "$remote/big.txt" >output 3>&- &
 	eventually test -s output
 	rm slow
