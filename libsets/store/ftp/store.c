@@ -37,6 +37,7 @@ static int ftp_stat(struct sets_store *store, struct sets_call *call, const char
 {
 	bool directory_first = !*path || (flags & SETS_STAT_DIR);
 
+	sets_stat_init(st, S_IFDIR);
 	for (int tries = 0; tries < (*path ? 2 : 1); tries++) {
 		struct sets_ftp_job job = {.path = path, .directory = directory_first != tries};
 
@@ -44,7 +45,6 @@ static int ftp_stat(struct sets_store *store, struct sets_call *call, const char
 			if (!is_unavailable(call, &job))
 				return -1;
 		} else if (job.directory) {
-			sets_stat_init(st, S_IFDIR);
 			return 0;
 		} else if (job.stat.size != SETS_NO_SIZE) {
 			*st = job.stat;

@@ -53,7 +53,7 @@ static int add_item(struct listing *self, struct sets_call *call, const char *ke
 		return sets_fail_errno(call, ENOMEM);
 	}
 	item->stat = self->stat;
-	memcpy(item->key, key, strlen(key));
+	memcpy(item->key, key, strlen(key) + 1);
 	*self->end = item;
 	self->end = &item->next;
 	sets_stat_init(&self->stat, S_IFREG);

@@ -97,6 +97,8 @@ static int await_content(struct upload *self, struct sets_call *call, int64_t en
 {
 	char byte;
 
+	if (!self->change)
+		return 0;
 	for (int64_t start = 0, at = end, beyond = end + 1; self->size == SETS_NO_SIZE;) {
 		ssize_t got = sets_file_read(self->change->content, call, &byte, 1, at);
 
