@@ -338,9 +338,9 @@ static struct sets_store *sftp_open(struct sets_call *call, const struct sets_ad
 	return &self->staged.store;
 }
 
-/* Each request may hold a file open, and a server's process can often have only 1,024. */
+/* More at once costs more in switching threads than it saves in round trips. */
 const struct sets_remote sets_remote_sftp = {.scheme = "sftp",
-					     .width = 256,
+					     .width = 128,
 					     .lists_all = true,
 					     .identify = sets_ssh_identify,
 					     .open = sftp_open};
