@@ -65,5 +65,6 @@ include bin/scat/local.mk
 include bin/sls/local.mk
 include bin/sets/local.mk
 include bin/setsd/local.mk
+include bin/completions/local.mk
 include bench/local.mk
 include tests/local.mk

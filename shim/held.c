@@ -14,9 +14,7 @@ static const struct sets_kind_ops read_only = {.sync = sets_sync_by_name};
 static const struct sets_kind_ops *const kinds[SETS_KINDS] = {
 	[SETS_KIND_DIRECTORY] = &read_only,	    [SETS_KIND_COPY] = &read_only,
 	[SETS_KIND_STAND_IN] = &sets_kind_stand_in, [SETS_KIND_WATCHED] = &sets_kind_watched,
-#ifdef SETS_WITH_WRITE
 	[SETS_KIND_WORKING] = &sets_kind_working,   [SETS_KIND_SPARSE] = &sets_kind_sparse,
-#endif
 };
 
 atomic_uint sets_holding;

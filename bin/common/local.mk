@@ -7,3 +7,5 @@ libtools_la_SOURCES = \
 	bin/common/parts.h \
 	bin/common/progress.c \
 	bin/common/tool.h
+
+libtools_la_SOURCES += bin/common/follow.c bin/common/follow.h bin/common/quote.c bin/common/quote.h

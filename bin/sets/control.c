@@ -50,9 +50,7 @@ int sets_command_status(int argc, char **argv)
 		if (call.error != ESRCH)
 			return sets_command_fail(NULL, &call);
 		puts("setsd: not running");
-#ifdef SETS_WITH_WRITE
 		sets_command_list_kept();
-#endif
 	}
 	return sets_settings_load(&call, &settings) ? sets_command_fail(NULL, &call) : 0;
 }

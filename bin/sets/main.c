@@ -19,31 +19,21 @@ static const struct command {
 	{"grep", "[OPTION...] PATTERN [SPEC...]", "run sgrep", sets_command_tool, true},
 	{"cat", "[OPTION...] [SPEC...]", "run scat", sets_command_tool, true},
 	{"ls", "[OPTION...] [SPEC...]", "run sls", sets_command_tool, true},
-#ifdef SETS_WITH_CP
 	{"cp", "[OPTION...] SPEC... DEST", "copy sets between any two places", sets_command_cp,
 	 true},
-#endif
-#ifdef SETS_WITH_GUEST
 	{"run", "[CMD [ARG...]]", "run a command, or a shell, under the shim", sets_command_run,
 	 false},
 	{"link", "NAME LINK", "make a lasting link to a name", sets_command_link, false},
-#endif
-#ifdef SETS_WITH_COMPRESS
 	{"compress", "[--layout L] PATH...", "compress files in place", sets_command_compress,
 	 true},
 	{"decompress", "PATH...", "decompress files in place", sets_command_decompress, true},
 	{"compact", "PATH...", "reclaim a compressed file's waste", sets_command_compact, true},
 	{"info", "FILE...", "show a compressed file's layout, ratio and waste", sets_command_info,
 	 true},
-#endif
-#ifdef SETS_WITH_WRITE
 	{"sync", "", "store every pending write, and retry those that failed", sets_command_sync,
 	 false},
-#endif
-#ifdef SETS_WITH_VAULT
 	{"key", "COMMAND ...", "manage your identities", sets_command_key, true},
 	{"vault", "COMMAND ...", "manage encrypted directories", sets_command_vault, true},
-#endif
 	{"watch", "[OPTION...] PATH [-- HANDLER...]", "let a program decide what a file does",
 	 sets_command_watch, true},
 	{"prefetch", "[OPTION...] SPEC...", "fetch sets into the cache, or pin them there",

@@ -2,9 +2,7 @@
 #include "config.h"
 
 #include "sets/commands.h"
-#ifdef SETS_WITH_WRITE
 #include "sets/sync.h"
-#endif
 
 #include "base/buf.h"
 #include "shim/program.h"
@@ -130,14 +128,10 @@ int sets_command_run(int argc, char **argv)
 	else if (*argv && **argv == '-')
 		return sets_command_misused("unknown option '%s'", *argv);
 	sets_call_init(&call);
-#ifdef SETS_WITH_WRITE
 	sets_sync_begin();
-#endif
 	if (set_preload(&call) || run_and_wait(&call, *argv ? argv : just_a_shell + 1, &status))
 		return sets_command_fail(NULL, &call);
-#ifdef SETS_WITH_WRITE
 	unsaved = sets_sync_end();
-#endif
 	if (WIFSIGNALED(status)) {
 		setrlimit(RLIMIT_CORE, &(struct rlimit){0});
 		signal(WTERMSIG(status), SIG_DFL);

@@ -4,8 +4,6 @@
 #include "layer/layer.h"
 
 const struct sets_layer *const sets_light_layers[] = {
-#ifdef SETS_WITH_ARCHIVE
 	&sets_layer_archive,
-#endif
 	NULL,
 };

@@ -19,9 +19,7 @@
 #define BEST_READ (64 << 10)
 
 const struct sets_keeper *const sets_keepers[] = {
-#ifdef SETS_WITH_WRITE
 	&sets_keeper_write,
-#endif
 	NULL,
 };
 

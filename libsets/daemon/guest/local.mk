@@ -1,4 +1,3 @@
-AM_CPPFLAGS += -DSETS_WITH_GUEST
 libserver_la_SOURCES += libsets/wire/guest.h \
 	libsets/daemon/guest/ahead.c libsets/daemon/guest/aim.c libsets/daemon/guest/change.c \
 	libsets/daemon/guest/given.c libsets/daemon/guest/guest.h libsets/daemon/guest/keeper.h \

@@ -1,4 +1,3 @@
-AM_CPPFLAGS += -DSETS_WITH_WRITE
 libserver_la_SOURCES += \
 	libsets/daemon/write/commit.c \
 	libsets/daemon/write/copy.h \

@@ -1,4 +1,3 @@
-AM_CPPFLAGS += -DSETS_WITH_ARCHIVE
 libcore_la_SOURCES += libsets/layer/archive/archive.c
 
 UNIT_TESTS += tests/unit/archive

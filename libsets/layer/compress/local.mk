@@ -4,7 +4,6 @@ libcore_la_SOURCES += \
 	libsets/layer/compress/layout.h libsets/layer/compress/reader.c
 libcore_la_LIBADD += $(XXHASH_LIBS) $(ZSTD_LIBS)
 
-AM_CPPFLAGS += -DSETS_WITH_COMPRESS
 liblayers_la_SOURCES += \
 	libsets/layer/compress/names.c \
 	libsets/layer/compress/packer.c libsets/layer/compress/packer.h \

@@ -1,5 +1,3 @@
-AM_CPPFLAGS += -DSETS_WITH_VAULT
-
 liblayers_la_SOURCES += \
 	libsets/layer/vault/admin.c libsets/layer/vault/admin.h \
 	libsets/layer/vault/change.c libsets/layer/vault/change.h \
