@@ -78,13 +78,27 @@ EXPORT ssize_t __pread_chk(int fd, void *bytes, size_t length, off_t offset, siz
 }
 TWIN(__pread_chk, __pread64_chk);
 
+/* The kernel refuses to write to a watched file's stand-in, so that kind needs no look first. */
+static ssize_t write_if_watched(int fd, const struct iovec *parts, int count, off_t offset)
+{
+	struct sets_held held;
+
+	if (errno != EBADF || !sets_identify(fd, &held) || held.kind != SETS_KIND_WATCHED)
+		return -1;
+	return sets_kind_watched.write(&held, parts, count, offset);
+}
+
 /* `valid` is whether the offset is one that the kernel would take. */
 #define WRITE(real, fd, parts, count, offset, valid)                                               \
 	({                                                                                         \
 		struct sets_held held;                                                             \
-		sets_holds(fd, HELD_WITH(write), &held) && (valid)                                 \
-			? sets_ops_of(held.kind)->write(&held, parts, count, offset)               \
-			: (real);                                                                  \
+		int errno_before = errno;                                                          \
+		ssize_t put = sets_holds(fd, HELD_WITH(write) & ~WATCHED_KIND, &held) && (valid)   \
+				      ? sets_ops_of(held.kind)->write(&held, parts, count, offset) \
+				      : (real);                                                    \
+		if (put < 0 && (put = write_if_watched(fd, parts, count, offset)) >= 0)            \
+			errno = errno_before;                                                      \
+		put;                                                                               \
 	})
 
 EXPORT ssize_t write(int fd, const void *bytes, size_t length)

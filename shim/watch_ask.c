@@ -304,7 +304,8 @@ int sets_watch_open(int at, const char *path, int flags, mode_t mode)
 		fd = REAL(openat)(at, path, flags | O_NOFOLLOW, mode);
 		if (fd >= 0)
 			sets_watch_forget(fd);
-		if (fd >= 0 || errno == EINTR)
+		if (fd >= 0 ||
+		    (errno != ELOOP && errno != ENOTDIR && !sets_suspect_after(at, path, 0)))
 			return fd;
 		errno = error;
 	}

@@ -33,7 +33,7 @@ void sets_tool_obey_watches(char **argv)
 {
 	const char *others = sets_env_get(NULL, "LD_PRELOAD");
 	const char *former = getenv(SETS_OBEY_VARIABLE);
-	char shim[PATH_MAX];
+	char shim[PATH_MAX], self[PATH_MAX];
 
 	if (former) {
 		if (*former)
@@ -54,6 +54,6 @@ void sets_tool_obey_watches(char **argv)
 		errno = EINVAL;
 	else if (preload && !setenv(SETS_OBEY_VARIABLE, others ? others : "", 1) &&
 		 !setenv("LD_PRELOAD", preload, 1))
-		execv("/proc/self/exe", argv);
+		execv(realpath("/proc/self/exe", self) ? self : "/proc/self/exe", argv);
 	sets_tool_die("cannot preload %s to obey the watches: %s", shim, strerror(errno));
 }

@@ -376,7 +376,8 @@ static int watch(int argc, char **argv, int fd, struct sets_watch_registry *regi
 	if (prepare())
 		return 1;
 	if (!registry->ripe)
-		clock_nanosleep(CLOCK_MONOTONIC, TIMER_ABSTIME, &(struct timespec){ripe / SETS_SECOND, ripe % SETS_SECOND}, NULL);
+		clock_nanosleep(CLOCK_MONOTONIC, TIMER_ABSTIME,
+				&(struct timespec){ripe / SETS_SECOND, ripe % SETS_SECOND}, NULL);
 	registry->ripe = true;
 	if (!getrlimit(RLIMIT_NOFILE, &files))
 		setrlimit(RLIMIT_NOFILE, &(struct rlimit){files.rlim_max, files.rlim_max});
@@ -415,7 +416,8 @@ int sets_command_watch(int argc, char **argv)
 	if (given.help)
 		return fputs(usage, stdout) < 0;
 	char dir[PATH_MAX];
-	if (!given.list && (sets_dir_path(NULL, SETS_DIR_RUN, "", dir, sizeof(dir)) || sets_make_dirs(dir, S_IRWXU)))
+	if (!given.list && (sets_dir_path(NULL, SETS_DIR_RUN, "", dir, sizeof(dir)) ||
+			    sets_make_dirs(dir, S_IRWXU)))
 		return failed(dir);
 	int fd = sets_registry_open(!given.list);
 	if (fd < 0 && errno == ENOENT && given.list)

@@ -28,8 +28,8 @@ static const char *stamp(bool separated, char text[STAMP_MAX])
 {
 	int64_t now = sets_wall();
 	struct tm parts;
-	size_t length =
-		strftime(text, STAMP_MAX, separated ? "%FT%T" : "%Y%m%dT%H%M%S", gmtime_r(&(time_t){now / SETS_SECOND}, &parts));
+	size_t length = strftime(text, STAMP_MAX, separated ? "%FT%T" : "%Y%m%dT%H%M%S",
+				 gmtime_r(&(time_t){now / SETS_SECOND}, &parts));
 
 	snprintf(text + length, STAMP_MAX - length, ".%06dZ", (int)(now % SETS_SECOND / 1000));
 	return text;

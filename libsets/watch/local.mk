@@ -26,3 +26,4 @@ sets-watch.pc:
 	@rm -f $@ && sed -e 's|@libdir[@]|$(libdir)|' -e 's|@includedir[@]|$(includedir)|' \
 		-e 's|@VERSION[@]|$(VERSION)|' $(srcdir)/libsets/watch/sets-watch.pc.in >$@
 EXTRA_DIST += examples
+dist_man_MANS += man/sets-watch.1 man/sets-watch.3

@@ -41,7 +41,9 @@ int sets_registry_open(bool create)
 	/* A full disk must not turn into SIGBUS in those who map it. */
 	if (!syscall(SYS_newfstatat, fd, "", &st, AT_EMPTY_PATH) && st.st_uid == geteuid() &&
 	    (st.st_size >= size ||
-	     (create && !(errno = posix_fallocate(fd, 0, offsetof(struct sets_watch_registry, slots))) && !ftruncate(fd, size))))
+	     (create &&
+	      !(errno = posix_fallocate(fd, 0, offsetof(struct sets_watch_registry, slots))) &&
+	      !ftruncate(fd, size))))
 		return fd;
 	sets_wire_close(fd);
 	return -1;

@@ -49,7 +49,7 @@ struct sets_watch_registry {
 	atomic_uint ops;   /* of all slots; 0 when nothing is watched */
 	atomic_uint used;  /* no later slot is */
 	atomic_uint moves; /* counts changes that may have given a directory another path */
-	atomic_bool ripe; /* it is old enough for every program to have it */
+	atomic_bool ripe;  /* it is old enough for every program to have it */
 	/* A bit for the hash of the part of each pattern that is before its wildcards. */
 	_Atomic uint64_t filter[SETS_WATCH_FILTER_WORDS];
 	struct sets_watch_slot slots[SETS_WATCHES_MAX];
