@@ -15,7 +15,7 @@ cc -O2 -w $peer/passthrough_ll.c "${flags[@]}" -o passthrough
 
 mkdir data read other mount
 head -c 256M /dev/urandom >data/big
-for name in read/{standing,allowed,answered} other/unsubscribed; do ln data/big $name; done
+for name in read/{standing,allowed,answered} other/unsubscribed; do ln data/big "$name"; done
 for copy in 1 2 3 4 5 6; do headers_tree "data/tree$copy"; done
 sync data/big
 

@@ -1,4 +1,8 @@
 /* The handler that bench/watch.sh measures. The file's name says what it does with a read. */
+#ifndef _GNU_SOURCE
+#define _GNU_SOURCE
+#endif
+
 #include <sets-watch.h>
 
 #include <fcntl.h>

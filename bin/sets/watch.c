@@ -238,7 +238,7 @@ static int set_patterns(struct sets_call *call, const char *path)
 	}
 	if (!result && (patterns.failed || patterns.length >= sizeof(sets_watch.slot.patterns)))
 		result = sets_fail_errno(call, patterns.failed ? errno : ENAMETOOLONG);
-	if (!result)
+	if (!result && patterns.data)
 		memcpy(sets_watch.slot.patterns, patterns.data, patterns.length);
 	sets_buf_free(&patterns);
 	return result;
@@ -254,8 +254,7 @@ static unsigned wanted_ops(void)
 		ops |= SETS_WATCH_OPEN;
 	ops |= watch->denied & SETS_WATCH_WRITE ? CHANGES : 0;
 	ops |= watch->filter ? SETS_WATCH_OPEN | SETS_WATCH_STAT : 0;
-	ops |= watch->on_change ? SETS_WATCH_RENAME | SETS_WATCH_TRUNCATE : 0;
-	ops |= watch->versions ? CHANGES & ~SETS_WATCH_CHANGE : 0;
+	ops |= watch->on_change || watch->versions ? CHANGES & ~SETS_WATCH_CHANGE : 0;
 	return ops | (ops & SETS_WATCH_TRUNCATE ? SETS_WATCH_WRITE : 0);
 }
 

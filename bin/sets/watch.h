@@ -89,8 +89,9 @@ void builtin_keep_version(const struct request *request, struct ruling *ruling);
 /* Answer a reader's open, or a stat, of a regular file. An open's content is returned; else -1. */
 int builtin_filter(const struct request *request, struct ruling *ruling);
 
-/* The file was saved. */
+/* The file was saved; or is being removed, so that its saves no longer matter. */
 void builtin_changed(const char *path);
+void builtin_removed(const char *path);
 void builtin_finish(void);
 
 /* Open files */

@@ -244,12 +244,9 @@ static struct {
 
 static void run_on_change(const struct save *save)
 {
-	int64_t early = save->due - sets_now();
 	char text[64];
 	int status = 0;
 
-	if (early > 0)
-		usleep((useconds_t)(early / 1000));
 	if (access(save->path, F_OK))
 		return;
 	pid_t child = watch_spawn(sets_watch.on_change, save->path, -1, -1);
@@ -263,6 +260,12 @@ static void run_saves(void *unused)
 	(void)unused;
 	pthread_mutex_lock(&saves.lock);
 	for (struct save *save; (save = saves.first); free(save)) {
+		int64_t early = save->due - sets_now();
+
+		pthread_mutex_unlock(&saves.lock);
+		if (early > 0)
+			usleep((useconds_t)(early / 1000));
+		pthread_mutex_lock(&saves.lock);
 		if (!(saves.first = save->next))
 			saves.end = &saves.first;
 		pthread_mutex_unlock(&saves.lock);
@@ -288,6 +291,17 @@ void builtin_changed(const char *path)
 	*saves.end = save;
 	saves.end = &save->next;
 	saves.running = saves.running || !sets_task_start(run_saves, NULL);
+	pthread_mutex_unlock(&saves.lock);
+}
+
+void builtin_removed(const char *path)
+{
+	int64_t now = sets_now();
+
+	pthread_mutex_lock(&saves.lock);
+	for (struct save *save = saves.first; save; save = save->next)
+		if (save->due > now && !strcmp(save->path, path))
+			*save->path = '\0';
 	pthread_mutex_unlock(&saves.lock);
 }
 

@@ -52,7 +52,7 @@ static _Noreturn void become(char **argv, int in, int out, int report, pid_t par
 	signal(SIGINT, in >= 0 ? SIG_IGN : SIG_DFL);
 	sigprocmask(SIG_SETMASK, &none, NULL);
 	in = in < 0 ? open("/dev/null", O_RDONLY | O_CLOEXEC) : in;
-	if (!prctl(PR_SET_PDEATHSIG, SIGKILL) && getppid() == parent &&
+	if (*argv && !prctl(PR_SET_PDEATHSIG, SIGKILL) && getppid() == parent &&
 	    dup2(in, STDIN_FILENO) >= 0 && (out < 0 || dup2(out, STDOUT_FILENO) >= 0))
 		execvp(*argv, argv);
 	sets_write_all(report, &errno, sizeof(errno));

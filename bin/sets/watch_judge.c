@@ -250,6 +250,8 @@ static void serve_path(int socket, const struct request *request, struct ruling 
 		builtin_keep_version(request, ruling);
 	if (!ruling->verdict)
 		builtin_filter(request, ruling);
+	if (!ruling->verdict && request->op == SETS_WATCH_UNLINK)
+		builtin_removed(request->path);
 	saved = saved && sets_watch.on_change && sets_watch_covers(&sets_watch.slot, saved, false)
 			? saved
 			: NULL;

@@ -181,8 +181,9 @@ unlink unlink"
 	mkdir d && echo a >d/w.txt
 	watch --on-change "sh -c 'basename \"\$1\" >>ran' -" d
 	shim sed -i s/a/b/ d/w.txt
+	shim perl -e 'open F, ">d/swap"; close F; unlink "d/swap"; open F, ">d/swap"; close F'
 	unwatch
-	same "$(cat ran)" w.txt
+	same "$(xargs <ran)" 'w.txt swap'
 }
 
 @test "--versions keeps a copy before each overwrite or removal" {
