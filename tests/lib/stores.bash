@@ -66,6 +66,7 @@ start_sshd() {
 			KexAlgorithms curve25519-sha256
 		END
 	fi
+	# Without PAM, sshd refuses a user who has no password, even with a key.
 	cat >"$server_dir/sshd_config" <<-END
 		ListenAddress 127.0.0.1:$port
 		HostKey $ssh_dir/host
@@ -73,7 +74,7 @@ start_sshd() {
 		AuthenticationMethods publickey
 		StrictModes no
 		PidFile none
-		UsePAM no
+		UsePAM $([ "$EUID" -eq 0 ] && echo no || echo yes)
 		Subsystem sftp internal-sftp -d $root ${*:2}
 	END
 	[ "$EUID" -ne 0 ] || mkdir -p /run/sshd
