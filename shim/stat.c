@@ -72,10 +72,9 @@ static inline int checked(int result, int at, const char *path, struct stat *st)
 	({                                                                                         \
 		int settled;                                                                       \
 		STAT_IS_SETTLED(at, path, flags, st, &settled)                                     \
-			? settled                                                                  \
-			: ROUTED(at, path, (flags)&AT_SYMLINK_NOFOLLOW,                            \
-				 checked(real, at, path, st),                                      \
-				 sets_target_stat(target, sets_following(flags), st));             \
+		? settled                                                                          \
+		: ROUTED(at, path, (flags)&AT_SYMLINK_NOFOLLOW, checked(real, at, path, st),       \
+			 sets_target_stat(target, sets_following(flags), st));                     \
 	})
 
 EXPORT int fstatat(int at, const char *path, struct stat *st, int flags)

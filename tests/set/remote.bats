@@ -91,6 +91,7 @@ requests() { cut -d' ' -f1,2 "$server_log" | sort | xargs; }
 	all_there() { [ "$(wc -l <out)" -eq 20 ] && grep -q "$refusing" err; }
 	eventually all_there 2>/dev/null
 	run -1 grep "$silent" err
+	kill "$started"
 
 	run -2 --separate-stderr sgrep -h --max-time 2 . "$silent/*" www/f1
 	same "$output" f1
@@ -111,7 +112,7 @@ requests() { cut -d' ' -f1,2 "$server_log" | sort | xargs; }
 	ln -s . www/loop && ln -s . www/again
 	# Without rewriting, the server's own limit on links would end it first.
 	start_nginx www --server 'rewrite ^(/(loop|again))+(/.*)$ $3 break;'
-	run -2 --separate-stderr sls -d "$url/**/below"
+	run -2 --separate-stderr sls -j2 -d "$url/**/below"
 	grep -qx "$url/sub/below" <<<"$output"
 	same "$(grep -c 'depth limit of 100' <<<"$stderr")" 1
 }

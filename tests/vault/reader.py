@@ -96,7 +96,8 @@ class Vault:
         signer, signed = g.read(32), data[:f.tell()]
         verify(signer, f.read(64), b"sets vault head\0" + self.id + slot + signed)
         assert self.tip.roles[signer] >= 2
-        h = SimpleNamespace(kind=g.number(1), shift=g.number(1), mode=g.number(4), links=g.number(4),
+        h = SimpleNamespace(kind=g.number(1), shift=g.number(1), mode=g.number(4),
+                            links=g.number(4),
                             inode=g.number(8), size=g.number(8), mtime=g.number(8), id=g.read(16),
                             hash=g.read(32), move=g.number(1), body=f.read())
         assert h.move != 1, "an interrupted rename"
