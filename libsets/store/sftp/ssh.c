@@ -19,6 +19,7 @@ static const struct {
 	int error;
 	const char *advice;
 } failures[] = {
+	{"/usr/bin/env", ENOEXEC, "; install OpenSSH's client, or set SETS_SSH to a command"},
 	{"has changed", EKEYREJECTED,
 	 "; if the host's administrator confirms the new key, remove the old with ssh-keygen -R"},
 	{"Host key verification failed", EKEYREJECTED,
@@ -30,7 +31,6 @@ static const struct {
 	{"Connection refused", ECONNREFUSED, ""},
 	{"timed out", ETIMEDOUT, ""},
 	{"subsystem request failed", ENOTSUP, "; the host's sshd needs a \"Subsystem sftp\" line"},
-	{"/usr/bin/env", ENOEXEC, "; install OpenSSH's client, or set SETS_SSH to a command"},
 };
 
 int sets_ssh_fail(struct sets_call *call, const char *said, int status)
