@@ -141,8 +141,10 @@ void sets_node_learn(struct sets_node *node, struct sets_stat *st, int64_t when)
 		char plain[SETS_VERSION_MAX];
 
 		memcpy(plain, st->version + 1, sizeof(plain) - 1);
-		/* A version that we wrote ourselves is known, however new. */
-		if (node->changed && !node->missing && !strcmp(node->stat.version, plain))
+		/* What we wrote ourselves, and have not written again, keeps the mark that it got.
+		 */
+		if (node->changed && node->asked >= node->changed && !node->missing &&
+		    !strcmp(sets_version_plain(node->stat.version), plain))
 			memcpy(st->version, node->stat.version, sizeof(plain));
 		else
 			snprintf(st->version, sizeof(plain), "%c%016" PRIx64 "%c%.141s",

@@ -117,8 +117,6 @@ static int perform(struct sets_store *store, struct sets_call *call, struct oper
 	call->deadline = deadline;
 	if (!turn.changes)
 		return result;
-	if (!result && op.st && *op.st->version == SETS_UNSETTLED)
-		memmove(op.st->version, op.st->version + 1, strlen(op.st->version));
 	outdate_path(origin, call, op.path, result ? NULL : op.st);
 	if (op.kind == RENAME)
 		outdate_path(origin, call, op.other, NULL);

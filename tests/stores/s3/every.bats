@@ -147,6 +147,17 @@ load place
 	inside 'cat a.zip/src/numbers' | cmp - src/numbers
 }
 
+@test "an archive that is rewritten at the same size, within a second, is read anew" {
+	for text in aaa bbb ccc ddd; do
+		echo $text >note
+		tar cf $text.tar note
+	done
+	for text in aaa bbb ccc ddd; do
+		sets cp $text.tar "$at/same.tar"
+		same "$(scat "$at/same.tar/note")" $text
+	done
+}
+
 @test "a compressed view" {
 	need zstd
 	echo one | gzip | put old.gz
