@@ -86,7 +86,9 @@ static bool filter(struct sets_member *member, void *arg)
 static void warn_stale(const char *name, void *arg)
 {
 	(void)arg;
-	sets_tool_warn("%s: the server does not answer, so this is the cached copy", name);
+	sets_tool_warn(
+		"%s: the server does not answer, so this is the cached copy, which may be stale",
+		name);
 }
 
 static struct sets_options *new_options(unsigned flags)

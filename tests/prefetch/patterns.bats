@@ -30,8 +30,8 @@ reads() {
 }
 
 @test "random reads fetch what they read, and nothing ahead" {
-	reads . random 150 4096
-	[ "$(sent)" -lt $((150 * 4096 * 5 / 4)) ]
+	reads . random 300 4096
+	[ "$(sent)" -lt $((300 * 4096 * 5 / 4)) ]
 }
 
 @test "backward reads are fetched ahead in few requests" {

@@ -161,7 +161,7 @@ requests() { cut -d' ' -f1,2 "$server_log" | sort | xargs; }
 		# shellcheck disable=SC2086 # a tool and its options
 		run -0 --separate-stderr $tool "$root/a"
 		same "$output" a
-		same "${stderr#*: }" "$root/a: the server does not answer, so this is the cached copy"
+		same "${stderr#*: }" "$root/a: the server does not answer, so this is the cached copy, which may be stale"
 	done
 	run -0 --separate-stderr sls "$root/"
 	same "$output" a
