@@ -20,7 +20,16 @@ noinst_PROGRAMS =
 check_PROGRAMS =
 UNIT_TESTS =
 CLEANFILES =
-EXTRA_DIST = README.md .clang-format .clang-tidy bench docs scripts tests
+EXTRA_DIST = README.md .clang-format .clang-tidy docs scripts
+
+# EXTRA_DIST would add the folders of these names in the build tree, objects and all.
+dist-hook:
+	chmod -R u+w $(distdir)
+	cp -RLpf $(srcdir)/bench $(srcdir)/tests $(distdir)
+	chmod -R u+w $(distdir)
+	cd $(distdir) && rm -f $(check_PROGRAMS) $(TESTS:=.log) $(TESTS:=.trs) && \
+		find bench tests \( -name '*.o' -o -name .deps -o -name .libs -o -name .dirstamp \
+			-o -name __pycache__ \) -prune -exec rm -rf {} +
 
 # Three archives, by what a program must load to use them. A program takes only the objects that
 # it calls, and --as-needed drops the libraries of the rest.

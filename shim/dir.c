@@ -130,8 +130,10 @@ EXPORT DIR *opendir(const char *path)
 		      stream_of(sets_target_open(target, LISTING, 0)));
 }
 
-EXPORT int closedir(DIR *dir)
+EXPORT int closedir(DIR *given)
 {
+	/* glibc takes NULL, though its prototype lets the compiler assume otherwise. */
+	DIR *volatile dir = given;
 	struct stream *stream = ours(dir);
 
 	if (is_dash)

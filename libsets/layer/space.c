@@ -67,8 +67,8 @@ static int at_name(struct sets_store *space, struct sets_call *caller, const cha
 			struct sets_call first = call;
 
 			result = try_again(space, &call, name, flags, &at, attempt, arg);
-			if (result && call.error == ENOENT)
-				sets_fail_as(&call, first.error == ENOENT ? &first : &call);
+			if (result && call.error == ENOENT && first.error == ENOENT)
+				sets_fail_as(&call, &first);
 		}
 		sets_place_free(&at.place);
 	}
@@ -231,28 +231,27 @@ struct pair_args {
 	const char *to;
 	bool link;
 	unsigned flags;
-	const struct sets_place *from;
 };
-
-static int attempt_pair_target(struct sets_call *call, const struct sets_walked *at, void *arg)
-{
-	struct pair_args *args = arg;
-	const struct sets_place *from = args->from, *to = &at->place;
-
-	if (strcmp(from->store->id, to->store->id))
-		return sets_fail_errno(call, EXDEV);
-	if (!*from->path || !*to->path)
-		return sets_fail_errno(call, EBUSY);
-	return args->link ? sets_store_link(to->store, call, from->path, to->path)
-			  : sets_store_rename(to->store, call, from->path, to->path, args->flags);
-}
 
 static int attempt_pair(struct sets_call *call, const struct sets_walked *at, void *arg)
 {
-	struct pair_args *args = arg;
+	const struct pair_args *args = arg;
+	struct sets_walked target;
+	const struct sets_place *from = &at->place, *to = &target.place;
+	int result;
 
-	args->from = &at->place;
-	return at_name(args->space, call, args->to, 0, attempt_pair_target, args);
+	if (walk(args->space, call, args->to, 0, &target))
+		return -1;
+	if (strcmp(from->store->id, to->store->id))
+		result = sets_fail_errno(call, EXDEV);
+	else if (!*from->path || !*to->path)
+		result = sets_fail_errno(call, EBUSY);
+	else if (args->link)
+		result = sets_store_link(to->store, call, from->path, to->path);
+	else
+		result = sets_store_rename(to->store, call, from->path, to->path, args->flags);
+	sets_place_free(&target.place);
+	return result;
 }
 
 static int space_rename(struct sets_store *space, struct sets_call *call, const char *from,

@@ -143,7 +143,7 @@ static int take_child(struct sets_call *call, CURLU *link, void *arg)
 		length =
 			sets_unescape((struct sets_span){spelt, strlen(spelt)}, path, sizeof(path));
 	curl_free(spelt);
-	if (length <= (ssize_t)start || strncmp(path, listing->dir, start))
+	if (length <= 0 || (size_t)length <= start || strncmp(path, listing->dir, start))
 		return 0;
 	sets_stat_init(&st, path[length - 1] == '/' ? S_IFDIR : S_IFREG);
 	st.partial = S_ISREG(st.mode);

@@ -231,11 +231,12 @@ ssize_t sets_http_body_read(struct sets_http_body *body, struct sets_call *call,
 			    size_t most)
 {
 	if (!body->left) {
-		ssize_t got = read_decoded(body, call, bytes);
+		const void *piece = NULL;
+		ssize_t got = read_decoded(body, call, &piece);
 
 		if (got <= 0)
 			return got;
-		body->rest = *bytes;
+		body->rest = piece;
 		body->left = (size_t)got;
 	}
 	size_t length = body->left < most ? body->left : most;
