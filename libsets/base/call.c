@@ -2,6 +2,8 @@
 
 #include "base/call.h"
 
+#include "wire/places.h"
+
 #include <errno.h>
 #include <poll.h>
 #include <stdarg.h>
@@ -70,12 +72,7 @@ struct sets_call *sets_call_keep(const struct sets_call *call)
 
 const char *sets_call_getenv(const struct sets_call *call, const char *name)
 {
-	size_t length = strlen(name);
-
-	for (char *const *entry = call->env ? call->env : environ; entry && *entry; entry++)
-		if (!strncmp(*entry, name, length) && (*entry)[length] == '=')
-			return (*entry)[length + 1] ? *entry + length + 1 : NULL;
-	return NULL;
+	return sets_env_get(call->env, name);
 }
 
 unsigned sets_call_tickets(const struct sets_call *call)
