@@ -4,8 +4,8 @@ ACLOCAL_AMFLAGS = -I m4
 AM_CPPFLAGS = -I$(srcdir)/libsets -I$(srcdir)/libsets/include -I$(srcdir)/bin -I$(srcdir) \
 	-DSETS_BINDIR='"$(bindir)"' -DSETS_LIBDIR='"$(libdir)"' \
 	$(ARCHIVE_CFLAGS) $(CMOCKA_CFLAGS) $(CRYPTO_CFLAGS) $(CURL_CFLAGS) \
-	$(XML_CFLAGS) $(INIH_CFLAGS) $(ISAL_CFLAGS) $(JANSSON_CFLAGS) $(LZ4_CFLAGS) \
-	$(LZMA_CFLAGS) $(PCRE2_CFLAGS) $(SQLITE_CFLAGS) $(XXHASH_CFLAGS) \
+	$(HIREDIS_CFLAGS) $(XML_CFLAGS) $(INIH_CFLAGS) $(ISAL_CFLAGS) $(JANSSON_CFLAGS) \
+	$(LZ4_CFLAGS) $(LZMA_CFLAGS) $(PCRE2_CFLAGS) $(SQLITE_CFLAGS) $(XXHASH_CFLAGS) \
 	$(ZLIB_CFLAGS) $(ZSTD_CFLAGS)
 PLAIN_CFLAGS = -std=c11 -pthread $(WARNINGS)
 AM_CFLAGS = $(PLAIN_CFLAGS) $(SANITIZE)
@@ -57,6 +57,9 @@ include libsets/codec/local.mk
 include libsets/store/local.mk
 include libsets/store/remote.mk
 include libsets/fetch/local.mk
+include libsets/redis/local.mk
+include libsets/share/local.mk
+include libsets/group/local.mk
 include libsets/layer/local.mk
 include libsets/layer/archive/local.mk
 include libsets/layer/compress/local.mk
