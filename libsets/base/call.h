@@ -29,6 +29,19 @@ enum sets_urgency {
 	SETS_URGENCIES
 };
 
+#define SETS_GROUP_STORES_MAX 32
+#define SETS_SITE_MAX 64 /* with its NUL */
+
+/* Where the copies of a file written to a group go. What is zero is left to the group. */
+struct sets_placement {
+	uint8_t copies; /* .RepLevel */
+	uint8_t sites;	/* .RepSites */
+	uint8_t sync;	/* .SyncLevel, plus 1 */
+	/* .KeepTogether: how many components of the path in the group come before it, plus 1. */
+	uint16_t together;
+	char site[SETS_SITE_MAX]; /* .Site */
+};
+
 struct sets_call {
 	char *const *env;	 /* the asking process's environment; NULL for our own */
 	const char *cwd;	 /* its directory, for relative paths in env; NULL for our own */
@@ -46,6 +59,8 @@ struct sets_call {
 	int64_t max_time;		 /* .MaxTime, or 0 */
 	struct sets_structure structure; /* .As */
 	bool whole;			 /* .WholeFile */
+	bool hotspot;			 /* .Hotspot */
+	struct sets_placement placement;
 	int64_t timeout;  /* how long a server may say nothing; fetch/ sets it for a remote store */
 	bool multiplexed; /* set by a store whose requests share a connection */
 

@@ -38,7 +38,7 @@ struct walk {
 	struct step *steps;
 	size_t depth, capacity;
 	struct sets_buf path, name;
-	bool guessed, web;
+	bool guessed, web, group;
 };
 
 /* Whose words a path is. */
@@ -164,6 +164,16 @@ static int fail_elsewhere(struct walk *walk)
 	return sets_fail(walk->call, SETS_EDAEMON, "only the daemon can reach it");
 }
 
+/* How many components the path has in the store that the name starts at. */
+static uint16_t depth_in_origin(struct walk *walk)
+{
+	uint16_t depth = 0;
+
+	for (size_t i = 1; i < walk->depth && !walk->steps[i].layers; i++)
+		depth += !walk->steps[i].is_cue;
+	return depth;
+}
+
 static int take_cue(struct walk *walk, enum sets_cue cue, const char *component)
 {
 	const struct sets_layer *layer = find_layer(walk, cue);
@@ -175,8 +185,13 @@ static int take_cue(struct walk *walk, enum sets_cue cue, const char *component)
 		return fail_elsewhere(walk);
 	if (cue == SETS_CUE_QUERY && !walk->web)
 		return sets_fail(walk->call, EINVAL, ".Query needs a web address");
+	if (sets_cues[cue].places && !walk->group)
+		return sets_fail(walk->call, EINVAL, "%s needs a name under " SETS_ROOT "/group",
+				 sets_cues[cue].name);
 	if (sets_cue_apply(walk->call, cue, equals ? equals + 1 : ""))
 		return -1;
+	if (cue == SETS_CUE_KEEP_TOGETHER)
+		walk->call->placement.together = depth_in_origin(walk) + 1;
 	struct step step = next_step(walk, component);
 	step.is_cue = true;
 	return push(walk, step);
@@ -412,6 +427,7 @@ static int walk_name(struct walk *walk, const char *text, enum sequel sequel, bo
 	if (spell_root(walk, text, &name))
 		return -1;
 	walk->web = name.scheme && name.scheme->web;
+	walk->group = name.scheme && name.scheme->group;
 	if (name.host.at) {
 		root.store = open_origin(walk, name);
 	} else if (name.scheme && !name.scheme->has_host) {

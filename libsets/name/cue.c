@@ -15,11 +15,11 @@ const struct sets_cue_form sets_cues[SETS_CUES] = {
 	[SETS_CUE_AS] = {".As", .valued = true},
 	[SETS_CUE_TICKETS] = {".Tickets", .valued = true},
 	[SETS_CUE_HOTSPOT] = {".Hotspot", .bare = true},
-	[SETS_CUE_REP_LEVEL] = {".RepLevel", .valued = true},
-	[SETS_CUE_REP_SITES] = {".RepSites", .valued = true},
-	[SETS_CUE_SITE] = {".Site", .valued = true},
-	[SETS_CUE_KEEP_TOGETHER] = {".KeepTogether", .bare = true},
-	[SETS_CUE_SYNC_LEVEL] = {".SyncLevel", .valued = true},
+	[SETS_CUE_REP_LEVEL] = {".RepLevel", .valued = true, .places = true},
+	[SETS_CUE_REP_SITES] = {".RepSites", .valued = true, .places = true},
+	[SETS_CUE_SITE] = {".Site", .valued = true, .places = true},
+	[SETS_CUE_KEEP_TOGETHER] = {".KeepTogether", .bare = true, .places = true},
+	[SETS_CUE_SYNC_LEVEL] = {".SyncLevel", .valued = true, .places = true},
 };
 
 enum sets_cue sets_cue_find(struct sets_span component, struct sets_span *value)

@@ -28,6 +28,7 @@ struct sets_cue_form {
 	const char *name;
 	bool bare;   /* it may stand alone */
 	bool valued; /* it may be followed by =VALUE */
+	bool places; /* it places copies, and so has a meaning only in a group */
 };
 
 extern const struct sets_cue_form sets_cues[SETS_CUES];

@@ -29,6 +29,7 @@ struct sets_scheme {
 	bool has_host; /* all but "file" */
 	bool escapes;  /* its URLs use %XX */
 	bool web;      /* in its URLs, ? starts the query and # ends the address */
+	bool group;    /* its hosts are the names of groups of stores */
 };
 
 /* Ends with a NULL name. The first is "file". */

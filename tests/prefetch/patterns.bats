@@ -98,6 +98,6 @@ reads() {
 		run -1 scat "$url/$cue/big"
 		contains "$output" "${cue%%=*} takes "
 	done
-	run -1 scat "$url/.Hotspot/big"
-	contains "$output" 'does not have the cue .Hotspot'
+	run -1 scat "$url/.RepLevel=2/big"
+	contains "$output" '.RepLevel needs a name under /sets/group'
 }
