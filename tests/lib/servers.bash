@@ -6,11 +6,12 @@
 #   $server_pid  for stop_server; otherwise it stops when the caller's scope ends
 #   $server_log  for nginx and faulty.py, a line a request: METHOD PATH STATUS RANGE BODY_BYTES,
 #                with - for no range. nginx adds the protocol and the connection's number.
+# hosts.bash's serve_on puts one on another host, unless it has TLS or is faulty.py or the relay.
 # shellcheck disable=SC2034,SC2154 # results are left in variables, and so is start's
 
 servers_lib=$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)
 
-listening() { grep -q "$(printf ':%04X 0*:0000 0A' "$1")" /proc/net/tcp; }
+listening() { grep -q "$(printf ':%04X 0*:0000 0A' "$1")" "${server_network:-/proc/net}/tcp"; }
 not_listening() { ! listening "$1"; }
 
 # A port below those that the kernel hands to outgoing connections, on which nothing listens.
@@ -20,10 +21,11 @@ free_port() {
 	echo "$candidate"
 }
 
-# Choose $port and $url, and make $server_dir for the server's own files.
+# Choose $server_address, $port and $url, and make $server_dir for the server's own files.
 prepare_server() {
 	port=${listen_port:-$(free_port)}
-	url=http://127.0.0.1:$port
+	server_address=${listen_address:-127.0.0.1}
+	url=http://$server_address:$port
 	server_dir=$(mktemp -d "$(scope_dir)/server.XXXXXX")
 	server_log=$server_dir/requests
 	: >"$server_log"
@@ -31,7 +33,7 @@ prepare_server() {
 
 # Run a command that will listen on $port, and wait until it does.
 launch_server() {
-	start "$@"
+	start "${server_prefix[@]}" "$@"
 	server_pid=$started
 	local end=$((SECONDS + 30))
 	until listening "$port"; do
@@ -106,7 +108,7 @@ start_nginx() {
 			absolute_redirect off;
 			$http
 			server {
-				listen 127.0.0.1:$port $listen backlog=1024;
+				listen $server_address:$port $listen backlog=1024;
 				root "$root";
 				autoindex on;
 				$server
@@ -127,7 +129,7 @@ start_apache() {
 		done
 		cat <<-END
 			ServerName localhost
-			Listen 127.0.0.1:$port
+			Listen $server_address:$port
 			PidFile pid
 			ErrorLog errors
 			TypesConfig /dev/null
@@ -158,7 +160,7 @@ start_caddy() {
 			auto_https off
 		}
 		http://:$port {
-			bind 127.0.0.1
+			bind $server_address
 			root * "$(realpath "$1")"
 			file_server browse
 		}
@@ -170,7 +172,7 @@ start_caddy() {
 # start_python DIR
 start_python() {
 	prepare_server
-	launch_server python3 -m http.server --bind 127.0.0.1 --directory "$1" "$port"
+	launch_server python3 -m http.server --bind "$server_address" --directory "$1" "$port"
 }
 
 # start_faulty DIR [FLAG...]: see `faulty.py --help`.

@@ -39,7 +39,7 @@ start_minio() {
 	launch_server env MINIO_UPDATE=off MINIO_BROWSER=off MINIO_CALLHOME_ENABLE=off \
 		MINIO_ROOT_USER=tester MINIO_ROOT_PASSWORD=tester-secret MINIO_API_ODIRECT=off \
 		MINIO_DRIVE_SYNC=off HOME="$server_dir" \
-		minio server --quiet --address "127.0.0.1:$port" "$server_dir/data"
+		minio server --quiet --address "$server_address:$port" "$server_dir/data"
 	export AWS_ENDPOINT_URL=$url AWS_ACCESS_KEY_ID=tester AWS_SECRET_ACCESS_KEY=tester-secret
 	eventually s3_curl bucket -X PUT
 	url=s3://bucket
@@ -68,7 +68,7 @@ start_sshd() {
 	fi
 	# Without PAM, sshd refuses a user who has no password, even with a key.
 	cat >"$server_dir/sshd_config" <<-END
-		ListenAddress 127.0.0.1:$port
+		ListenAddress $server_address:$port
 		HostKey $ssh_dir/host
 		AuthorizedKeysFile $ssh_dir/key.pub
 		AuthenticationMethods publickey
@@ -80,7 +80,7 @@ start_sshd() {
 	[ "$EUID" -ne 0 ] || mkdir -p /run/sshd
 	launch_server "$(command -v sshd)" -D -E "$server_log" -f "$server_dir/sshd_config"
 	export SETS_SSH="ssh -F $ssh_dir/config"
-	url=sftp://127.0.0.1:$port$root
+	url=sftp://$server_address:$port$root
 }
 
 dav_module=/usr/lib/nginx/modules/ngx_http_dav_ext_module.so
@@ -97,18 +97,18 @@ start_vsftpd() {
 	local root
 	root=$(realpath "$1")
 	prepare_server
-	printf '%s\n' listen=YES listen_address=127.0.0.1 "listen_port=$port" background=NO \
+	printf '%s\n' listen=YES "listen_address=$server_address" "listen_port=$port" background=NO \
 		run_as_launching_user=YES seccomp_sandbox=NO isolate=NO isolate_network=NO \
 		"anon_root=$root" anonymous_enable=YES write_enable=YES anon_upload_enable=YES \
 		anon_mkdir_write_enable=YES anon_other_write_enable=YES anon_umask=022 \
 		anon_world_readable_only=NO max_per_ip=0 "${@:2}" >"$server_dir/vsftpd.conf"
 	launch_server vsftpd "$server_dir/vsftpd.conf"
-	url=ftp://127.0.0.1:$port
+	url=ftp://$server_address:$port
 }
 
 # start_pyftpd DIR: an anonymous, writable FTP server that has MLSD.
 start_pyftpd() {
 	prepare_server
-	launch_server /usr/bin/python3 -m pyftpdlib -i 127.0.0.1 -p "$port" -w -d "$1"
-	url=ftp://127.0.0.1:$port
+	launch_server /usr/bin/python3 -m pyftpdlib -i "$server_address" -p "$port" -w -d "$1"
+	url=ftp://$server_address:$port
 }
