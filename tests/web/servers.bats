@@ -48,6 +48,29 @@ $url/sub/deep/c.c:needle c"
 	same "$(cut -d' ' -f6 "$server_log" | sort -u)" HTTP/2.0
 }
 
+@test "no stream is forgotten when others start beside it" {
+	need nginx
+	start_nginx www --tls
+	export SSL_CERT_FILE=$ca_file
+	# A race: about one search in fifty met it.
+	for _ in $(seq 60); do
+		sgrep -l needle "$url/**/*.{txt,c}" >>found
+	done
+	same "$(wc -l <found)" 180
+}
+
+@test "a stream that is given up leaves its connection and memory to the rest" {
+	need nginx
+	cp www/sub/big www/sub/other
+	start_nginx www --tls
+	export SSL_CERT_FILE=$ca_file SETS_BWLIMIT=4M
+	scat "$url/sub/other" >other &
+	eventually test -s other
+	same "$(scat "$url/sub/big" | head -n1)" 1
+	wait $!
+	cmp other www/sub/other
+}
+
 @test "Apache, whose index has icons, sort links and a parent link" {
 	need apache2
 	start_apache www

@@ -14,11 +14,13 @@
 #define SHARED_CONNECTIONS 4
 #define STREAMS_MAX 128L
 #define QUIET (5 * SETS_SECOND)
+#define BUSY_POLL_MS 100
 
 struct sets_engine {
 	long host_connections; /* or 0 for no cap */
 	CURLM *multi;
 	bool woken;
+	bool stirred; /* a transfer began or received something in this pass */
 	TAILQ_HEAD(, sets_transfer) queue;
 };
 
@@ -31,6 +33,7 @@ static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 
 static void note_activity(struct sets_transfer *transfer)
 {
+	transfer->engine->stirred = true;
 	transfer->active = sets_now();
 	atomic_store(&transfer->server->heard, transfer->active);
 }
@@ -190,6 +193,7 @@ static int note_connected(void *arg, char *address, char *own_address, int port,
 	if (transfer->connecting >= 0)
 		sets_spares_open(transfer->connecting, transfer->spares);
 	transfer->spares = 0;
+	transfer->engine->stirred = true;
 	set_connecting(transfer, -1);
 	return CURL_PREREQFUNC_OK;
 }
@@ -218,6 +222,7 @@ void sets_engine_adopt(struct sets_transfer *transfer)
 
 static void finish(struct sets_transfer *transfer, CURLcode result)
 {
+	curl_multi_remove_handle(transfer->engine->multi, transfer->handle);
 	pthread_mutex_lock(&transfer->lock);
 	note_answer(transfer);
 	curl_easy_getinfo(transfer->handle, CURLINFO_OS_ERRNO, &transfer->os_error);
@@ -232,6 +237,9 @@ static void attend(struct sets_transfer *transfer, bool abandoned)
 	CURLM *multi = transfer->engine->multi;
 
 	if (abandoned) {
+		/* libcurl 7.88 leaks what a paused stream holds if its connection stays in use. */
+		if (!transfer->done && transfer->added)
+			curl_easy_pause(transfer->handle, CURLPAUSE_CONT);
 		curl_multi_remove_handle(multi, transfer->handle);
 		sets_transfer_destroy(transfer);
 	} else if (!transfer->added) {
@@ -239,7 +247,10 @@ static void attend(struct sets_transfer *transfer, bool abandoned)
 		if (curl_multi_add_handle(multi, transfer->handle))
 			finish(transfer, CURLE_OUT_OF_MEMORY);
 	} else if (!transfer->done) {
-		curl_easy_pause(transfer->handle, CURLPAUSE_CONT);
+		CURLcode result = curl_easy_pause(transfer->handle, CURLPAUSE_CONT);
+
+		if (result)
+			finish(transfer, result);
 	}
 }
 
@@ -259,23 +270,33 @@ static void attend_queue(struct sets_engine *engine)
 	pthread_mutex_unlock(&lock);
 }
 
+/*
+ * One stream reads the socket for all that share it, and libcurl 7.88 can lose its note to attend
+ * to the others: when a transfer starts later in the same pass, or when a stream's buffer fills.
+ * The socket is then silent. So a pass that did anything is followed by another.
+ */
+static int patience_ms(const struct sets_engine *engine, int running)
+{
+	if (engine == &sharing && running)
+		return engine->stirred ? 0 : BUSY_POLL_MS;
+	return sets_spares_expire(false) ? 500 : 60000;
+}
+
 static void *drive(void *arg)
 {
 	struct sets_engine *engine = arg;
 
-	for (int count;; curl_multi_poll(engine->multi, NULL, 0,
-					 sets_spares_expire(false) ? 500 : 60000, NULL)) {
+	for (int running, left;;
+	     curl_multi_poll(engine->multi, NULL, 0, patience_ms(engine, running), NULL)) {
+		engine->stirred = false;
 		attend_queue(engine);
-		curl_multi_perform(engine->multi, &count);
+		curl_multi_perform(engine->multi, &running);
 		for (const CURLMsg *message;
-		     (message = curl_multi_info_read(engine->multi, &count));) {
-			CURLcode result = message->data.result;
-			CURL *handle = message->easy_handle;
+		     (message = curl_multi_info_read(engine->multi, &left));) {
 			char *transfer;
 
-			curl_easy_getinfo(handle, CURLINFO_PRIVATE, &transfer);
-			curl_multi_remove_handle(engine->multi, handle);
-			finish((struct sets_transfer *)transfer, result);
+			curl_easy_getinfo(message->easy_handle, CURLINFO_PRIVATE, &transfer);
+			finish((struct sets_transfer *)transfer, message->data.result);
 		}
 	}
 	return NULL;
