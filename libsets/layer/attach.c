@@ -114,8 +114,10 @@ struct sets_store *sets_space_attach(struct sets_space *space, struct sets_call 
 {
 	struct sets_store *store = NULL;
 	struct attached *entry;
+	/* An archive goes on reading through the file that its first asker opened. */
+	enum sets_cue cue = file && call->hotspot ? SETS_CUE_HOTSPOT : layer->cue;
 	char *id = sets_format("%s/%s//%s%s%s", at.lower->id, at.path,
-			       file ? "" : sets_cues[layer->cue].name, at.value ? "=" : "",
+			       cue == SETS_CUE_NONE ? "" : sets_cues[cue].name, at.value ? "=" : "",
 			       at.value ? at.value : "");
 
 	if (!id) {
