@@ -13,11 +13,13 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/prctl.h>
+#include <sys/param.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #define BACKLOG_MAX (64 << 20)
 #define ERRNO_MAX 133
+#define GREETING (10 * SETS_SECOND)
 #define FAREWELL (3 * SETS_SECOND)
 #define SUPPLIED_DEVICE 0x5e75
 
@@ -438,7 +440,7 @@ int handler_start(struct sets_call *call, char *const *argv)
 
 	/* A short --timeout is meant for requests, not for an interpreter's start. */
 	const char *line =
-		sets_lines_next(&handler.from, sets_now() + sets_watch.timeout + FAREWELL);
+		sets_lines_next(&handler.from, sets_now() + MAX(sets_watch.timeout, GREETING));
 	if (!line && errno == ETIMEDOUT)
 		return sets_fail(call, errno, "no greeting came in time: is its output flushed?");
 	if (!line)

@@ -2,6 +2,7 @@
 # shellcheck disable=SC2016,SC2154
 
 load ../lib/common
+load ../lib/pause
 load ../lib/servers
 load tree
 
@@ -24,22 +25,11 @@ kill_daemon() {
 	pid=$(daemon_pid) && kill -9 "$pid" && eventually test ! -e "/proc/$pid/fd/0"
 }
 
-# Run a script under the shim, which stops at each `pause` until `resume` is called.
-paused() {
-	mkfifo to from
-	shim bash -c 'pause() { echo >from; read -r <to; }; here=$PWD; '"${1//pause/(cd \$here; pause)}" \
-		>output 2>errors 3>&- &
-	script=$!
-	read -r <from
-}
+# Run a script under the shim until it calls `pause`.
+paused() { start_pausing "exec 2>errors; $1" env LD_PRELOAD="$SETS_SHIM" bash -c; }
 
-# resume STATUS: let it run to its end, and expect that status.
-resume() {
-	local status=0
-	echo >to
-	wait "$script" || status=$?
-	same "$status" "$1"
-}
+# finish STATUS: let it run to its end, and expect that status.
+finish() { resume && same "$(cat status)" "$1"; }
 
 @test "a big file is fetched only where it is read" {
 	mkdir big && head -c 30M /dev/zero >big/zeros && echo end >>big/zeros
@@ -73,7 +63,7 @@ resume() {
 	www=own serve
 	paused "exec <$remote/file; head -n1; pause; tail -n1"
 	tr 0-9 a-j <own/file >new && touch -d tomorrow new && mv new own/file
-	resume 1
+	finish 1
 	same "$(cat output)" 1
 	contains "$(cat errors)" 'Stale file handle'
 }
@@ -81,9 +71,9 @@ resume() {
 @test "a server that dies in the middle gives an error" {
 	mkdir own && seq 1 3000000 >own/file
 	www=own serve
-	SETS_TIMEOUT=1 paused "exec <$remote/file; head -c100; pause; cat"
+	paused "exec <$remote/file; head -c100; pause; export SETS_TIMEOUT=1; env test -e $remote/file; cat"
 	stop_server
-	resume 1
+	finish 1
 	cmp -n "$(stat -c %s output)" output own/file
 	[ "$(stat -c %s output)" -lt "$(stat -c %s own/file)" ]
 }
@@ -91,11 +81,11 @@ resume() {
 @test "descriptors and the working directory outlive the daemon" {
 	serve
 	paused "cd $remote/sub; exec 5<../big.txt 6<../small.txt 7<deep; head -n1 <&5
-		stat -Lc '%d %i %s' /dev/fd/[567] . >\$here/before; pause
-		stat -Lc '%d %i %s' /dev/fd/[567] . >\$here/after
+		stat -Lc '%d %i %s' /dev/fd/[567] . >\$outside/before; pause
+		stat -Lc '%d %i %s' /dev/fd/[567] . >\$outside/after
 		/bin/pwd; ls /dev/fd/7/; cat one.h; tail -n1 <&5; tail -n1 <&6"
 	kill_daemon
-	resume 0
+	finish 0
 	same "$(xargs <output)" "1 $remote/sub 5% off.txt #define TREE elm 700000 yew"
 	diff before after
 	same "$(cat after)" "$(shim stat -c '%d %i %s' "$remote"/{big.txt,small.txt,sub/deep,sub})"
@@ -104,7 +94,7 @@ resume() {
 @test "a daemon that is killed in the middle of a read is replaced" {
 	touch slow
 	serve --stall 1000000 --when slow
-	shim cat "$remote/big.txt" >output 3>&- &
+	shim timeout 120 cat "$remote/big.txt" >output 3>&- &
 	eventually test -s output
 	rm slow
 	kill_daemon
@@ -118,7 +108,7 @@ resume() {
 	paused "exec <$remote/file; head -n1; pause; tail -n1"
 	kill_daemon
 	tr 0-9 a-j <own/file >new && touch -d tomorrow new && mv new own/file
-	resume 1
+	finish 1
 	contains "$(cat errors)" 'Stale file handle'
 }
 
@@ -205,7 +195,7 @@ resume() {
 	none_held() { [ "$(held)" -eq 0 ]; }
 	paused "exec 5<$remote/big.txt 6<$remote/small.txt 7<$remote; pause"
 	[ "$(held)" -ge 3 ]
-	resume 0
+	finish 0
 	eventually none_held
 }
 
@@ -213,6 +203,6 @@ resume() {
 	mkdir logs && zstd -q "$www/big.txt" -o logs/big.zst
 	paused 'exec <logs/.Compress/big; tail -n1; pause; cat'
 	shim sh -c 'echo more >>logs/.Compress/big'
-	resume 0
+	finish 0
 	same "$(xargs <output)" '700000 more'
 }

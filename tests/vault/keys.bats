@@ -54,8 +54,8 @@ locked_vault() {
 		print(shown.decode())
 		sys.exit(status)
 	EOF
-	run -1 python3 type.py sesame sesamy
-	run -0 python3 type.py sesame sesame
+	run -1 timeout 60 python3 type.py sesame sesamy
+	run -0 timeout 60 python3 type.py sesame sesame
 	[[ $output != *sesame* ]]
 	same "$(sets key list)" $'alice\tlocked'
 	printf '\xef\xbb\xbfsesame\r\n\r\n' | sets key unlock --passphrase-file -

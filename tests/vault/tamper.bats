@@ -4,6 +4,7 @@
 # shellcheck disable=SC2016,SC2154 # code is expanded where it runs; run sets stderr
 
 load team
+load ../lib/pause
 
 setup() {
 	common_setup
@@ -183,18 +184,15 @@ swap() { mv "$1" swapped && mv "$2" "$1" && mv swapped "$2"; }
 	export TMPDIR=$BATS_TEST_TMPDIR/tmp
 	mkdir "$TMPDIR"
 	as alice sets stop
-	mkfifo go
 	# The words are put together here, so that this test's own files do not have them.
 	export word=classi
 	word+=fied
-	does alice 'cd notes; mkdir $word; cd $word; ln -s $word-target $word-link
+	as alice start_pausing 'cd notes; mkdir $word; cd $word; ln -s $word-target $word-link
 		exec 3>$word-open 4>$word-unlinked 5>>.Compress/$word-log; rm $word-unlinked
 		for fd in 3 4 5; do head -c 20M <(yes $word) >&$fd; done
 		echo $word >$word-small; echo $word | gzip >$word.gz; cat .Compress/$word $word.gz/$word >/dev/null
 		tar cf $word.tar $word-small; cat $word.tar/$word-small >/dev/null
-		echo >../paused; read -r <'"$PWD/go" 3>&- &
-	writer=$!
-	eventually does alice 'test -e notes/paused'
+		pause' env LD_PRELOAD="$SETS_SHIM" bash -euo pipefail -c
 	search() {
 		run -1 grep -rD skip "$word" "$BATS_TEST_TMPDIR"
 		same "$(find "$BATS_TEST_TMPDIR" -name "*$word*" -o -lname "*$word*")" ''
@@ -205,8 +203,8 @@ swap() { mv "$1" swapped && mv "$2" "$1" && mv swapped "$2"; }
 		[[ -f $fd && $(readlink "$fd") != /memfd:* ]] || continue
 		run ! grep -q "$word" "$fd"
 	done
-	echo >go
-	wait "$writer"
+	resume
+	same "$(cat status output)" 0
 	same "$(as alice sgrep -c "^$word\$" "notes/$word/.Compress/$word-log")" $(((20 << 20) / 11))
 	as alice sets vault verify team
 	search

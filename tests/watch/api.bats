@@ -32,17 +32,26 @@ remote() {
 	same "$(shim bash -c 'stat -c "%a %s %Y" d/*; od -An -tx1 d/*')" $'640 3 86400\n 61 00 fe'
 }
 
+# fault NAME CAUSE
+fault() {
+	run -1 bytewise "d/$1"
+	contains "$output" 'Input/output error'
+	eventually has_said "/d/$1: .*$2"
+}
+
 @test "its faults give EIO" {
-	rough --timeout 2
-	for fault in 'long:bad length' 'hang:timed out' 'die:has ended'; do
-		run -1 bytewise "d/${fault%:*}"
-		contains "$output" 'Input/output error'
-		contains "$(said | grep "/d/${fault%:*}: ")" "${fault#*:}"
-	done
+	rough --timeout 1m
+	fault long 'bad length'
+	fault die 'has ended'
+}
+
+@test "and so does its silence" {
+	rough --timeout 1
+	fault hang 'timed out'
 }
 
 @test "or go ahead under --fail-open" {
-	rough --timeout 2 --fail-open
+	rough --timeout 1m --fail-open
 	same "$(bytewise d/long && bytewise d/die)" $'text\ntext'
 }
 

@@ -44,7 +44,7 @@ os.rename("other", "d/other"); os.symlink("d/other", "other"); assert denied("ot
 @test "a program that is running sees a new watch, and its end" {
 	echo text >f && mkfifo ask
 	shim bash -c 'while read -r; do read -r <f && echo yes || echo no; done' <ask >seen 2>/dev/null 3>&- &
-	exec 4>ask
+	exec 4<>ask
 	look() { echo >&4 && eventually awk -v n="$1" 'END { exit NR != n }' seen; }
 	look 1
 	watch --deny open f 4>&-
@@ -179,11 +179,22 @@ unlink unlink"
 
 @test "--on-change in a tree leaves out an editor's temporary file" {
 	mkdir d && echo a >d/w.txt
-	watch --on-change "sh -c 'basename \"\$1\" >>ran' -" d
+	# The command waits for sed, so that it cannot matter how soon the temporary file is renamed.
+	watch --on-change "sh -c 'basename \"\$1\" >>ran; flock gate true' -" d
+	exec 4>gate && flock 4
+	shim bash -c 'echo a >d/first'
+	eventually grep -qs first ran
 	shim sed -i s/a/b/ d/w.txt
-	shim perl -e 'open F, ">d/swap"; close F; unlink "d/swap"; open F, ">d/swap"; close F'
+	exec 4>&-
+	# A file that is made again within 0.2 s counts once. On a busy machine it may take longer.
+	slow=$(shim python3 -S -c 'import os, time
+start = time.monotonic()
+open("d/swap", "w").close(); os.unlink("d/swap")
+print("yes" if time.monotonic() - start > 0.1 else "")
+open("d/swap", "w").close()')
 	unwatch
-	same "$(xargs <ran)" 'w.txt swap'
+	[ -z "$slow" ] || same "$(uniq ran | xargs)" 'first w.txt swap'
+	[ -n "$slow" ] || same "$(xargs <ran)" 'first w.txt swap'
 }
 
 @test "--versions keeps a copy before each overwrite or removal" {

@@ -143,7 +143,9 @@ open("d/slow")'
 
 faults() {
 	mkdir d && echo text | tee d/{hang,junk,verdict,long,die,later}
-	watch_with read --timeout 2 "$@" d <<'END'
+	# Only the request that is never answered has a short time, so a slow handler changes nothing.
+	watch_with read --timeout 500ms "$@" d/hang <<<'def rule(r): return None'
+	watch_with read --timeout 1m "$@" 'd/[!h]*' <<'END'
 def rule(r):
     if r["path"].endswith("die"):
         os._exit(7)
@@ -152,11 +154,11 @@ def rule(r):
         "long": {"verdict": "answer", "data": "x" * (r["length"] + 1)},
     }.get(os.path.basename(r["path"]))
 END
-	set -- hang 'timed out after 2 s' junk 'not JSON: Traceback' verdict 'no verdict' \
+	set -- hang 'timed out after 0.5 s' junk 'not JSON: Traceback' verdict 'no verdict' \
 		long 'more data than' die 'exited with status 7' later 'exited with status 7'
 	while (($#)); do
 		shim cat "d/$1" >>out 2>&1 || true
-		contains "$(said | grep "/d/$1: read by cat")" "$2"
+		eventually has_said "/d/$1: read by cat.*$2"
 		shift 2
 	done
 }

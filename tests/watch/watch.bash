@@ -16,6 +16,8 @@ unwatch() { kill "$watcher" && eventually gone "$watcher"; }
 
 said() { cat "$(scope_dir)/started.log"; }
 
+has_said() { grep -q "$1" "$(scope_dir)/started.log"; }
+
 # watch_with OPS [ARG...] <CODE: a handler whose CODE, in Python, defines rule(request). Each
 # request gets a thread, and is added to the file `asked`.
 watch_with() {

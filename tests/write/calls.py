@@ -259,11 +259,11 @@ def synced():
 def harried():
     """Append and sync, while daemon after daemon is killed at any moment."""
     fd = os.open("log", os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o644)
-    lines = 0
+    lines, killed = 0, []
 
     def kill_daemons():
-        killed = []
-        while len(killed) < 8:
+        end = time.monotonic() + 120
+        while len(killed) < 8 and time.monotonic() < end:
             time.sleep(0.003 * len(killed) + 0.02)
             with contextlib.suppress(OSError, ValueError):
                 with open(os.environ["SETS_HOME"] + "/run/pid") as file:
@@ -279,6 +279,7 @@ def harried():
             os.write(fd, b"%d\n" % (lines + 1))
             lines += 1
             os.fsync(fd)
+    assert len(killed) == 8, killed
     os.close(fd)
     print(lines)
 

@@ -41,9 +41,9 @@ load place
 @test "writing a big file takes bounded memory, and so does changing it" {
 	until_pause 'exec 3>big; for i in 1 2 3 4 5 6; do head -c 20M /dev/zero; echo $i; done >&3; pause
 		exec 3>&-; exec 4<>big 5>>big; echo start >&4; echo end >&5; pause'
-	[ "$(memory_used)" -le 60 ]
+	uses_at_most 60
 	resume
-	[ "$(memory_used)" -le 1 ]
+	eventually uses_at_most 1
 	resume
 	same "$(stored big | tr -d '\0' | xargs) $(inside 'stat -c %s big')" "start 1 2 3 4 5 6 end $(((120 << 20) + 16))"
 }

@@ -8,6 +8,7 @@
 # shellcheck shell=bash disable=SC2016,SC2154 # code is expanded where it runs; make_place sets names
 
 suite=$(dirname "${BASH_SOURCE[0]}")
+load "$suite/../lib/pause"
 
 setup() {
 	common_setup
@@ -90,22 +91,8 @@ random_calls() {
 	same_trees
 }
 
-# Start shell code in the view, and return when it calls `pause`. `resume` lets it go on to its next
-# pause or its end, when its status and output are in the files `status` and `output`.
-until_pause() {
-	rm -f paused status go
-	mkfifo go
-	start bash -c '"$@" >output 2>&1; echo $? >status.new; mv status.new status' - \
-		"${runner[@]}" bash -euc 'pause() { echo $$ >"$outside/paused"; read -r <"$outside/go"; }
-			cd "$view"; '"$1"
-	eventually test -s paused
-}
-
-resume() {
-	rm paused
-	echo >go
-	eventually test -s paused -o -e status
-}
+# Start shell code in the view, and return when it calls `pause`. See lib/pause.bash.
+until_pause() { start_pausing 'cd "$view"; '"$1" "${runner[@]}" bash -euc; }
 
 # Whether the store has this for a file.
 is_stored() { [ "$(stored "$1" 2>/dev/null)" = "$2" ]; }
@@ -120,6 +107,8 @@ memory_used() {
 	find "/proc/$pid/fd" -lname '/memfd:*' -exec stat -Lc '%i %b' {} + 2>/dev/null | sort -u |
 		awk '{ sum += $2 } END { print int(sum / 2048) }'
 }
+
+uses_at_most() { [ "$(memory_used)" -le "$1" ]; }
 
 # Kill the daemon at each call that changes a file, in turn, while shell code runs. `f` must
 # then be as it was or as the code leaves it. The store must be local.

@@ -20,13 +20,15 @@ export -f text
 
 is_arriving() { [ -n "$(find store -type f -size +40M)" ]; }
 
-spill() { find "/proc/$(daemon_pid)/fd" -lname '*/spill.*'; }
+spill() { find "/proc/$(daemon_pid)/fd" -lname '*/spill.*' 2>/dev/null; }
+
+has_spilt() { [[ $(stat -Lc %s "$(spill)" 2>/dev/null) -gt 10000000 ]]; }
 
 @test "a big file is sent while it is written, and appears when it is closed" {
 	until_pause 'exec 3>big; text >&3; pause; echo end >&3; touch -d @1000000000 big'
 	eventually is_arriving
 	[ ! -e store/big ]
-	[ "$(memory_used)" -le 50 ]
+	eventually uses_at_most 50
 	resume
 	same "$(cat status output) $(ls -A store) $(stat -c %Y store/big)" '0 big 1000000000'
 	cmp store/big <(text; echo end)
@@ -52,8 +54,7 @@ spill() { find "/proc/$(daemon_pid)/fd" -lname '*/spill.*'; }
 	sets vault init "$url"
 	view+=/.Vault
 	until_pause 'exec 3>big; text >&3; pause; printf A 1<>big'
-	eventually test "$(spill)"
-	[ "$(stat -Lc %s "$(spill)")" -gt 10000000 ]
+	eventually has_spilt
 	run -1 grep -r 'plain text' "$(spill)" "$SETS_HOME" store
 	resume
 	same "$(cat status output)" 0
