@@ -51,6 +51,11 @@ bool sets_tool_selects(struct sets_member *member)
 			 fits(member, sets_given.time, info->mtime, SETS_UNKNOWN_TIME, "time"));
 }
 
+bool sets_tool_owns(const struct sets_member *member)
+{
+	return !sets_tool.shards || sets_shard_of(member, sets_tool.shards) == sets_tool.shard;
+}
+
 int64_t sets_tool_rank(struct sets_member *member)
 {
 	if (!sets_given.preference)
@@ -148,6 +153,23 @@ static void open_others(void)
 		without = open_other(sets_given.without.at, sets_given.without.count, false);
 }
 
+static void split(struct sets_options *options)
+{
+	if (!asked.descends)
+		sets_options_shard(options, sets_tool.shard, sets_tool.shards);
+	if (!sets_tool.queue)
+		return;
+	if (sets_tool.ordered || sets_tool.polling)
+		sets_tool_die("--queue cannot be used with %s",
+			      sets_tool.ordered ? "--ordered" : "--follow");
+	char *purpose = sets_format("%s %s", sets_tool.name, asked.purpose ? asked.purpose : "");
+	if (!purpose)
+		sets_tool_die("memory exhausted");
+	sets_options_queue(options, sets_tool.queue, purpose);
+	sets_options_lease(options, sets_given.lease);
+	free(purpose);
+}
+
 struct sets_set *sets_tool_open(char *const *operands, size_t count,
 				const struct sets_request *request)
 {
@@ -178,6 +200,7 @@ struct sets_set *sets_tool_open(char *const *operands, size_t count,
 		sets_options_filter(options, filter, NULL);
 	if (sets_given.preference)
 		sets_options_rank(options, rank, NULL);
+	split(options);
 	struct sets_set *set = open_list(specs.at, specs.count, options);
 	free(specs.at);
 	if (!sets_tool.polling && !sets_tool.plain && !typed)
@@ -196,6 +219,9 @@ int sets_tool_close(struct sets_set *set, int status)
 		hits += sets_count(set, SETS_COUNT_CACHE_HITS);
 		waited += sets_count(set, SETS_COUNT_WAITED);
 	}
+	/* Otherwise a name that is used again would pass for a job with no results. */
+	if (set && !sets_count(set, SETS_COUNT_YIELDED) && sets_count(set, SETS_COUNT_ELSEWHERE))
+		sets_tool_warn("queue %s: other workers have done the job", sets_tool.queue);
 	if (sets_given.stats && !sets_tool.polling)
 		sets_tool_warn("%" PRId64 " members, %" PRId64 " bytes, %" PRId64
 			       " cache hits, %" PRId64 ".%03" PRId64 " s waited",

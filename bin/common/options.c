@@ -60,6 +60,33 @@ static int take_max_time(const char *value)
 											    : 0;
 }
 
+static int take_shard(const char *value)
+{
+	char *index = strndup(value, strcspn(value, "/"));
+	const char *slash = strchr(value, '/');
+	int64_t shard, shards;
+	bool bad = !index || !slash || sets_parse_number(index, 0, INT64_MAX, &shard) ||
+		   sets_parse_number(slash + 1, 1, INT32_MAX, &shards);
+
+	free(index);
+	if (bad)
+		return -1;
+	sets_tool.shard = (unsigned)(shard % shards);
+	sets_tool.shards = (unsigned)shards;
+	return 0;
+}
+
+static int take_queue(const char *value)
+{
+	sets_tool.queue = value;
+	return 0;
+}
+
+static int take_lease(const char *value)
+{
+	return sets_parse_duration(value, &sets_given.lease) || sets_given.lease <= 0 ? -1 : 0;
+}
+
 static bool parse_clock(const char **at, struct tm *tm, int64_t *fraction)
 {
 	*at = strptime(*at, "%H:%M", tm);
@@ -168,6 +195,11 @@ static const struct set_option options[] = {
 	 .expected = A_SIZE, .selects = true},
 	{"prefer", "WHICH", "take the newest, smallest or largest first", .take = take_prefer,
 	 .expected = "newest, smallest or largest"},
+	{"shard", "I/N", "only the Ith of N disjoint parts (I from 0 or from 1)",
+	 .take = take_shard, .expected = "a part and the number of parts, such as 3/8"},
+	{"queue", "NAME", "share the work with others, through $SETS_REDIS", .take = take_queue},
+	{"lease", "SECONDS", "how long a dead worker keeps its members (default 10)",
+	 .take = take_lease, .expected = "a duration, such as 30, 500ms or 5m"},
 };
 
 void sets_tool_init(const char *argv0, const char *classic, int trouble)

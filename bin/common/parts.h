@@ -24,7 +24,7 @@ struct sets_bounds {
 
 /* The set options, as they were given. */
 struct sets_given {
-	int64_t max_time, tickets;
+	int64_t max_time, tickets, lease;
 	bool stats, allow_exec, null_names;
 	struct sets_texts from, within, without;
 	struct sets_bounds time, size;

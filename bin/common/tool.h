@@ -18,10 +18,12 @@ struct sets_tool {
 	int trouble;	  /* the exit status for it */
 	/* Invoked by the classic name: no set options, plain paths, the classic order. */
 	bool plain;
-	bool ordered;	  /* --ordered, or plain */
-	bool from;	  /* --from was given, so no operand does not mean "-" or "." */
-	bool selects;	  /* an option was given that sets_tool_selects() heeds */
-	unsigned jobs;	  /* -j, or 0 */
+	bool ordered;		/* --ordered, or plain */
+	bool from;		/* --from was given, so no operand does not mean "-" or "." */
+	bool selects;		/* an option was given that sets_tool_selects() heeds */
+	const char *queue;	/* --queue, or NULL */
+	unsigned shard, shards; /* --shard; 0 of 0 without it */
+	unsigned jobs;		/* -j, or 0 */
 	int64_t deadline; /* of --max-time, by sets_now(), from the first sets_tool_open(); or 0 */
 	/* The tool opens its operands again and again: no progress, and --stats only adds up. */
 	bool polling;
@@ -59,6 +61,10 @@ struct sets_request {
 	enum sets_order order; /* without --ordered */
 	sets_filter_fn *filter;
 	void *arg;
+	/* The tool looks into directories itself, so it gets every shard, and asks
+	 * sets_tool_owns(). */
+	bool descends;
+	const char *purpose; /* what tells its job from another on the same operands, or NULL */
 };
 
 /*
@@ -72,6 +78,9 @@ struct sets_set *sets_tool_open(char *const *operands, size_t count,
 
 /* Whether --newer, --within and their kin let a member through: for entries of sets_list(). */
 bool sets_tool_selects(struct sets_member *member);
+
+/* Whether a member is in the shard of --shard, if that was given. */
+bool sets_tool_owns(const struct sets_member *member);
 
 /* The member's rank under --prefer, higher first; 0 without it. */
 int64_t sets_tool_rank(struct sets_member *member);

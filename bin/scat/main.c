@@ -43,7 +43,7 @@ static const struct option long_options[] = {
 
 static bool decompress, follow, may_bypass;
 static struct stat output;
-static int status;
+static unsigned complaints;
 
 static void help(void)
 {
@@ -119,7 +119,7 @@ static void complain(const struct sets_member *member, const char *cause)
 		sets_quote(&quoted, name);
 	sets_tool_warn("%s: %s", quoted.data ? quoted.data : name, cause);
 	sets_buf_free(&quoted);
-	status = 1;
+	complaints++;
 }
 
 /* Copying the output file to itself would fill the disk. */
@@ -235,14 +235,19 @@ int main(int argc, char **argv)
 		}
 	}
 	if (follow) {
-		status = !!sets_follow(operands, count, &request,
-				       &(struct sets_follower){.data = show_growth});
+		int status = !!sets_follow(operands, count, &request,
+					   &(struct sets_follower){.data = show_growth});
 		show_finish();
 		finish(status);
 	}
 	struct sets_set *set = sets_tool_open(operands, count, &request);
-	for (struct sets_member *member; (member = sets_next(set)); sets_release(member))
+	for (struct sets_member *member; (member = sets_next(set)); sets_release(member)) {
+		unsigned before = complaints;
+
 		copy_member(member);
+		sets_set_outcome(member,
+				 complaints > before ? SETS_OUTCOME_FAILED : SETS_OUTCOME_DONE);
+	}
 	show_finish();
-	finish(sets_tool_close(set, status));
+	finish(sets_tool_close(set, complaints > 0));
 }

@@ -58,6 +58,7 @@ static int parse_options(struct sets_cp *cp, int argc, char **argv)
 		cp->verbose |= code == 'v';
 	}
 	cp->dereference = cp->dereference_all || !cp->recursive;
+	cp->flat = cp->recursive && sets_tool.queue;
 	if (argc - optind < (sets_tool.from ? 1 : 2) || !*argv[argc - 1])
 		return sets_command_misused("cp needs something to copy, and a destination");
 	return -1;
@@ -157,6 +158,30 @@ static bool add_path(struct sets_buf *path, const char *name, const char *from)
 	return path->length;
 }
 
+/* Where a name's last `count` components start; but past any that leads upwards. */
+static const char *tail_of(const char *name, unsigned count)
+{
+	struct sets_name parsed;
+
+	if (sets_name_parse(name, &parsed))
+		return name;
+	const char *start = parsed.host.at ? parsed.host.at : parsed.path.at;
+	const char *at = parsed.path.at + parsed.path.length;
+	for (; count; count--) {
+		const char *end = at;
+
+		while (end > start && end[-1] == '/')
+			end--;
+		const char *component = end;
+		while (component > start && component[-1] != '/')
+			component--;
+		if (sets_span_is((struct sets_span){component, (size_t)(end - component)}, ".."))
+			break;
+		at = component;
+	}
+	return at;
+}
+
 static void add_below(const struct sets_cp *cp, struct sets_member *member, const char *spec)
 {
 	char public[SETS_NAME_MAX];
@@ -165,6 +190,8 @@ static void add_below(const struct sets_cp *cp, struct sets_member *member, cons
 
 	if (spec && sets_name_public(spec, public, sizeof(public)) >= 0)
 		match = first_match(public, name);
+	if (!match && sets_depth(member))
+		match = tail_of(name, sets_depth(member) + 1);
 	/* The first member of dir/ and two stars is dir/ itself. */
 	if (!match || (*match && !add_path(&path, name, match))) {
 		/* As with cp, dir/. stands for what dir holds. */
@@ -176,15 +203,39 @@ static void add_below(const struct sets_cp *cp, struct sets_member *member, cons
 	if (path.failed)
 		sets_tool_die("memory exhausted");
 	const char *last = spec ? strrchr(spec, '/') : NULL;
-	bool shallow = match && strstr(spec, "**") &&
-		       (!cp->recursive || !strcmp(last ? last + 1 : spec, "**"));
+	bool shallow = cp->flat || (match && strstr(spec, "**") &&
+				    (!cp->recursive || !strcmp(last ? last + 1 : spec, "**")));
 	sets_cp_add(cp, member, path.data ? path.data : "", shallow);
 	sets_buf_free(&path);
 }
 
+/* A walk that entered the destination would never end. Copying what holds it is refused. */
+static bool is_not_destination(struct sets_member *member, void *arg)
+{
+	const struct sets_cp *cp = arg;
+	size_t length = strlen(sets_name(member));
+	struct stat root;
+
+	if (!sets_depth(member) || !S_ISDIR(sets_type(member, cp->dereference_all)))
+		return true;
+	if (!(sets_traits(member) & SETS_IS_LOCAL))
+		return strncmp(sets_name(member), cp->shown, length) ||
+		       cp->shown[length + strspn(cp->shown + length, "/")];
+	const struct sets_info *info = sets_info(member, true);
+	return !info || stat(cp->root, &root) || root.st_dev != info->dev ||
+	       root.st_ino != info->ino;
+}
+
 static int copy(struct sets_cp *cp, char *const *specs, size_t count, bool into_directory)
 {
-	const struct sets_request request = {.flags = SETS_TYPES_ONLY, .order = SETS_ORDER_ANY};
+	unsigned walk =
+		SETS_RECURSE | SETS_TREE | SETS_DEVICES | (cp->dereference_all ? SETS_FOLLOW : 0);
+	const struct sets_request request = {.flags = SETS_TYPES_ONLY | (cp->flat ? walk : 0),
+					     .order = SETS_ORDER_ANY,
+					     .filter = cp->flat ? is_not_destination : NULL,
+					     .arg = cp,
+					     .descends = cp->recursive && !cp->flat,
+					     .purpose = "cp"};
 	struct sets_set *set = sets_tool_open(specs, count, &request);
 	struct sets_member *member = sets_digest(set), *second = NULL;
 	int status = 0;
@@ -227,6 +278,9 @@ int sets_command_cp(int argc, char **argv)
 		return sets_command_misused("the destination's name is too long");
 	if (find_destination(&cp, typed, &is_directory))
 		status = sets_command_fail(typed, &cp.call);
+	else if (!is_directory && (sets_tool.shards || sets_tool.queue))
+		status = sets_command_misused(
+			"--shard and --queue copy into a directory; end DEST with / to make one");
 	else
 		status = copy(&cp, argv + optind, argc - 1 - optind, is_directory);
 	sets_store_release(cp.store);

@@ -9,7 +9,8 @@ struct sets_cp {
 	bool recursive, no_clobber, preserve, verbose;
 	bool dereference;     /* links among the operands stand for their targets */
 	bool dereference_all; /* and so do those below them */
-	bool through_daemon;  /* the store is a session, rather than a space */
+	bool flat;	     /* the set walks the trees, so that a queue can deal out their files */
+	bool through_daemon; /* the store is a session, rather than a space */
 	struct sets_store *store;
 	char *root;	       /* DEST as a whole name */
 	const char *shown;     /* DEST as it was typed, without credentials */

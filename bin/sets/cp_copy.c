@@ -54,6 +54,7 @@ static pthread_t workers[WORKERS_MAX];
 static unsigned worker_count, processors;
 static bool finished;
 static atomic_bool failed;
+static _Thread_local unsigned own_failures;
 static struct sets_map places;
 static SLIST_HEAD(, place) unfinished = SLIST_HEAD_INITIALIZER(unfinished);
 static mode_t mask;
@@ -75,19 +76,25 @@ static char *name_below(const char *base, const char *path)
 	return must(strdup(*path ? name : base));
 }
 
+static void note_failure(void)
+{
+	failed = true;
+	own_failures++;
+}
+
 static void fail_at(const struct sets_cp *cp, const char *path, const char *cause)
 {
 	char *shown = name_below(cp->shown, path);
 
 	sets_tool_warn("%s: %s", shown, cause);
 	free(shown);
-	failed = true;
+	note_failure();
 }
 
 static void fail_source(const struct job *job, const char *cause)
 {
 	sets_tool_warn("%s: %s", sets_name(job->member), cause);
-	failed = true;
+	note_failure();
 }
 
 static void fail_shared(const struct job *job, const char *path)
@@ -97,7 +104,7 @@ static void fail_shared(const struct job *job, const char *path)
 	sets_tool_warn("%s: not copied: %s is also the destination of another member",
 		       sets_name(job->member), shown);
 	free(shown);
-	failed = true;
+	note_failure();
 }
 
 /* The place of the first `length` bytes of path. Sets *added if it is new, and so in `state`. */
@@ -169,6 +176,8 @@ static struct place *directory_at(struct job *job, size_t length, uint32_t mode)
 	}
 	if (state == PLACE_FILE)
 		fail_shared(job, place->path);
+	/* That has been reported, but what was to go there has failed too. */
+	own_failures += state == PLACE_FAILED;
 	return state == PLACE_FOUND || state == PLACE_MADE ? place : NULL;
 }
 
@@ -183,7 +192,7 @@ static bool claim_file(struct job *job, bool *fresh)
 	if (length &&
 	    !(wanted.parent = directory_at(job, parent_length(job->path, length), 0777 & ~mask)))
 		return false;
-	*fresh = length && wanted.parent->state == PLACE_MADE;
+	*fresh = length && wanted.parent->state == PLACE_MADE && !sets_tool.queue;
 	const struct place *place = claim(job->path, length, wanted, &added);
 	if (!added && place->source != wanted.source)
 		fail_shared(job, job->path);
@@ -201,6 +210,8 @@ static void announce(const struct job *job)
 	fputs(" -> ", stdout);
 	sets_command_put(shown, stdout);
 	putchar('\n');
+	if (sets_tool.queue)
+		fflush(stdout);
 	funlockfile(stdout);
 	free(shown);
 }
@@ -367,6 +378,9 @@ static bool note_directory(const struct job *job, struct place *place, const str
 	place->dev = info->dev;
 	place->ino = info->ino;
 	bool locked = place->state == PLACE_MADE && (info->mode & S_IRWXU) != S_IRWXU;
+	/* With a queue, whoever copies a file into it first makes it, and knows no better mode. */
+	locked |= job->cp->flat && place->state == PLACE_FOUND && *job->path &&
+		  (~info->mode & 0777 & ~mask);
 	if (!place->final.mode && (job->cp->preserve || locked)) {
 		place->final = (struct sets_attributes){
 			.mode = S_IFDIR | (info->mode & 0777 & ~(job->cp->preserve ? 0 : mask)),
@@ -411,6 +425,7 @@ static void run(struct job *job)
 	const struct sets_cp *cp = job->cp;
 	bool follow = job->depth ? cp->dereference_all : cp->dereference, fresh;
 	uint32_t type = sets_errno(job->member) ? 0 : sets_type(job->member, follow);
+	unsigned before = own_failures;
 
 	if (!type) {
 		fail_source(job, sets_cause(job->member));
@@ -421,7 +436,7 @@ static void run(struct job *job)
 		copy_directory(job);
 	} else if (!S_ISREG(type) && !S_ISLNK(type)) {
 		fail_source(job, "not a regular file");
-	} else if (claim_file(job, &fresh)) {
+	} else if (claim_file(job, &fresh) && sets_tool_owns(job->member)) {
 		char *name = name_below(cp->root, job->path);
 		if (S_ISLNK(type))
 			copy_link(job, name);
@@ -429,6 +444,8 @@ static void run(struct job *job)
 			copy_file(job, name, fresh);
 		free(name);
 	}
+	sets_set_outcome(job->member,
+			 own_failures > before ? SETS_OUTCOME_FAILED : SETS_OUTCOME_DONE);
 	sets_release(job->member);
 	sets_tool.done += job->counted;
 	free(job);

@@ -51,8 +51,8 @@ static int read_through(struct sets_member *member, void *failed)
 
 static int fetch(char *const *specs, size_t count)
 {
-	struct sets_set *set =
-		sets_tool_open(specs, count, &(struct sets_request){.flags = SETS_RECURSE});
+	struct sets_set *set = sets_tool_open(
+		specs, count, &(struct sets_request){.flags = SETS_RECURSE, .purpose = "prefetch"});
 	atomic_bool failed = false;
 
 	sets_apply(set, THREADS, read_through, &failed);
@@ -91,6 +91,9 @@ int sets_command_prefetch(int argc, char **argv)
 	}
 	if (mode && sets_tool.from)
 		return sets_command_misused("a pin is known by its SPEC, so it cannot take --from");
+	if (mode && sets_tool.queue)
+		return sets_command_misused(
+			"a pin is known by its SPEC, so it cannot take --queue");
 	if (optind == argc && !sets_tool.from)
 		return sets_command_misused("a SPEC is needed");
 	if (!mode)

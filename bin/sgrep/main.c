@@ -9,14 +9,17 @@
  */
 #include "config.h"
 
+#include "base/map.h"
 #include "common/tool.h"
 #include "sgrep/filter.h"
 #include "sgrep/growing.h"
+#include "sgrep/memory.h"
 #include "sgrep/options.h"
 #include "sgrep/print.h"
 #include "sgrep/recode.h"
 #include "sgrep/search.h"
 
+#include <inttypes.h>
 #include <langinfo.h>
 #include <locale.h>
 #include <stdlib.h>
@@ -44,6 +47,21 @@ static bool nothing_can_be_selected(void)
 	return !sets_grep.max_count || (all_match && sets_grep.invert);
 }
 
+/* A search for something else is another job. */
+static char *purpose(void)
+{
+	const struct match_options *match = &sets_grep.match;
+	struct sets_buf text = {0};
+
+	sets_buf_printf(&text, "%d%d%d%d", sets_grep.invert, match->ignore_case, match->words,
+			match->lines);
+	for (size_t i = 0; i < sets_grep.pattern_count; i++)
+		sets_buf_printf(
+			&text, " %" PRIx64,
+			sets_hash(sets_grep.patterns[i].text, sets_grep.patterns[i].length));
+	return sets_must(sets_buf_take(&text));
+}
+
 static int search(struct matcher *matcher)
 {
 	static char *const standard_input[] = {"-"}, *const current_directory[] = {NULL};
@@ -63,8 +81,12 @@ static int search(struct matcher *matcher)
 	/* Standard input is searched as it comes in any case. */
 	if (sets_grep.follow && operands != standard_input)
 		return sets_search_growing(operands, count, &request, matcher);
+	char *job = sets_tool.queue ? purpose() : NULL;
+
+	request.purpose = job;
 	struct sets_set *set = sets_tool_open(operands, count, &request);
 
+	free(job);
 	return sets_tool_close(set, sets_search(set, matcher));
 }
 

@@ -32,11 +32,12 @@ static struct matcher *matcher;
 static _Atomic(struct worker *) workers;
 static _Thread_local struct worker *own_worker;
 static atomic_bool any_selected, any_trouble;
+static _Thread_local bool own_trouble; /* with the member in hand */
 static atomic_flag splitting = ATOMIC_FLAG_INIT;
 
 void sets_search_trouble(struct output *output, const char *name, const char *cause)
 {
-	any_trouble = true;
+	any_trouble = own_trouble = true;
 	if (!sets_grep.no_messages && (!output || sets_output_sync(output)))
 		sets_tool_warn("%s: %s", name, cause);
 }
@@ -258,7 +259,7 @@ static void search_file(struct worker *worker, struct sets_member *leaf, const c
 	if (*report->fault && sets_output_sync(&worker->output))
 		sets_tool_warn("%s: %s", name, report->fault);
 	if (*report->fault)
-		any_trouble = true;
+		any_trouble = own_trouble = true;
 	/* grep sums up what it could read. Of other files, a count would pass for the whole. */
 	else if (!failure || classic)
 		sets_report_end(report);
@@ -331,6 +332,7 @@ static int search_member(struct sets_member *member, void *arg)
 
 	(void)arg;
 	worker->member = member;
+	own_trouble = false;
 	sets_output_begin(&worker->output, sets_position(member),
 			  !(traits & (SETS_IS_LOCAL | SETS_IS_STDIN)));
 	/* What has been read from standard input is gone, so it is not read ahead of its turn. */
@@ -341,6 +343,13 @@ static int search_member(struct sets_member *member, void *arg)
 		search_leaf(member, worker);
 	else if (sets_errno(member) || sets_leaves(member, search_leaf, worker) < 0)
 		report_failure(worker, member);
+	if (sets_tool.queue) {
+		/* The queue is told of a member only once its results are out of this process. */
+		sets_output_sync(&worker->output);
+		sets_set_outcome(member, sets_output_stopped() ? SETS_OUTCOME_RETURNED
+					 : own_trouble	       ? SETS_OUTCOME_FAILED
+							       : SETS_OUTCOME_DONE);
+	}
 	sets_output_end(&worker->output);
 	return sets_output_stopped();
 }

@@ -96,7 +96,8 @@ struct entry *entry_new(struct sets_member *member, const char *name, const char
 {
 	uint32_t type = directory || !sets_errno(member) ? sets_type(member, false) : 0;
 	bool follow = follows(member, type, !directory);
-	bool asks = needs_info(member, type) || (!directory && (follow || is_local(member)));
+	bool asks =
+		needs_info(member, type) || (!directory && (follow || !type || is_local(member)));
 	const struct sets_info *info = type && asks ? sets_info(member, follow) : NULL;
 
 	if (asks && !info) {

@@ -42,6 +42,11 @@ static bool take_operand(struct sets_member *member, struct entries *directories
 
 	if (text.status)
 		output(&text);
+	if (is_file && !sets_tool_owns(member)) {
+		entry_free(entry);
+		sets_release(member);
+		return false;
+	}
 
 	pthread_mutex_lock(&lock);
 	/* To ls, even an operand that has failed is a reason to indent the others. */
@@ -59,6 +64,23 @@ static bool take_operand(struct sets_member *member, struct entries *directories
 	return is_file;
 }
 
+/* A queue is told of a member once it is printed, with all that it holds. */
+static void list_drawn(struct sets_set *set)
+{
+	for (struct sets_member *member; (member = sets_digest(set)); sets_release(member)) {
+		struct entries directories = {0};
+		unsigned before = output_failures();
+
+		take_operand(sets_keep(member), &directories);
+		tick();
+		walk(&directories, true);
+		entries_free(&directories);
+		output_flush();
+		sets_set_outcome(member, output_failures() > before ? SETS_OUTCOME_FAILED
+								    : SETS_OUTCOME_DONE);
+	}
+}
+
 int main(int argc, char **argv)
 {
 	static char *const here[] = {"."};
@@ -72,10 +94,15 @@ int main(int argc, char **argv)
 
 	const struct sets_request request = {
 		.flags = options.details ? SETS_DETAILS : SETS_TYPES_ONLY,
-		.order = options.sort == SORT_NONE ? SETS_ORDER_SPECS : SETS_ORDER_ANY};
+		.order = options.sort == SORT_NONE ? SETS_ORDER_SPECS : SETS_ORDER_ANY,
+		.descends = !options.directory};
 	struct sets_set *set = first < argc || sets_tool.from
 				       ? sets_tool_open(argv + first, argc - first, &request)
 				       : sets_tool_open(here, 1, &request);
+	if (sets_tool.queue) {
+		list_drawn(set);
+		return sets_tool_close(set, output_finish());
+	}
 	if (options.stream)
 		output_pace(tick);
 

@@ -19,6 +19,7 @@ static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct sets_buf pending;
 static bool colored;
 static int status;
+static atomic_uint failures;
 static void (*ticker)(void);
 
 void *must(void *allocated)
@@ -75,6 +76,7 @@ void output(struct text *text)
 		must(NULL);
 	if (pending.length >= FULL || options.terminal)
 		flush();
+	failures += text->status != 0;
 	if (status < text->status)
 		status = text->status;
 	pthread_mutex_unlock(&lock);
@@ -82,6 +84,11 @@ void output(struct text *text)
 	sets_buf_free(&text->bytes);
 	sets_buf_free(&text->messages);
 	*text = (struct text){0};
+}
+
+unsigned output_failures(void)
+{
+	return failures;
 }
 
 void output_flush(void)

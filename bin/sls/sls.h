@@ -107,6 +107,8 @@ int failure_status(const struct sets_member *member);
 /* Print the text and leave it empty. These may be called from any thread. */
 void output(struct text *text);
 void output_flush(void);
+/* How many of the texts so far had a failure. */
+unsigned output_failures(void);
 /* From now on, call tick and flush a few times a second, so that a slow set shows as it comes. */
 void output_pace(void (*tick)(void));
 /* Returns the exit status. */
@@ -117,11 +119,12 @@ int output_finish(void);
 struct entry {
 	struct sets_info info; /* unless `known`, only the type in mode */
 	bool known;
-	bool capable;		    /* it has file capabilities */
-	char access;		    /* + for an ACL, . for a security context alone, or 0 */
-	uint32_t target_mode;	    /* of what a link leads to, if that was asked and exists */
-	char *target;		    /* a link's text */
-	int64_t rank;		    /* under --prefer */
+	bool elsewhere;	      /* a directory that is walked here, but listed by another shard */
+	bool capable;	      /* it has file capabilities */
+	char access;	      /* + for an ACL, . for a security context alone, or 0 */
+	uint32_t target_mode; /* of what a link leads to, if that was asked and exists */
+	char *target;	      /* a link's text */
+	int64_t rank;	      /* under --prefer */
 	struct sets_member *member; /* of a directory that is yet to be listed */
 	char name[];
 };

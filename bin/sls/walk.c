@@ -63,6 +63,19 @@ static void print_heading(struct directory *directory)
 	printed = true;
 }
 
+static void drop_others(struct entries *entries)
+{
+	size_t kept = 0;
+
+	for (size_t i = 0; i < entries->count; i++) {
+		if (entries->at[i]->elsewhere)
+			entry_free(entries->at[i]);
+		else
+			entries->at[kept++] = entries->at[i];
+	}
+	entries->count = kept;
+}
+
 static void render_entries(struct directory *directory)
 {
 	struct layout layout = {0};
@@ -80,10 +93,12 @@ static struct entry *add(struct directory *directory, struct sets_member *member
 	struct entry *entry =
 		entry_new(member, shown, sets_name(directory->member), &directory->body);
 
+	entry->elsewhere = !sets_tool_owns(member);
 	entries_add(&directory->entries, entry);
 	if (!directory->streams)
 		return entry;
 	print_heading(directory);
+	drop_others(&directory->entries);
 	render_entries(directory);
 	output(&directory->body);
 	return NULL;
@@ -131,6 +146,9 @@ static int take_entry(struct sets_member *member, void *arg)
 	add_dots(directory);
 	directory->seen++;
 	if (*name == '.' && !options.hidden)
+		return 0;
+	if (!sets_tool_owns(member) &&
+	    !(options.recursive && S_ISDIR(sets_type(member, options.links == LINKS_ALL))))
 		return 0;
 	if (sets_tool.selects && !S_ISDIR(sets_type(member, options.links == LINKS_ALL)) &&
 	    !sets_tool_selects(member))
@@ -207,6 +225,7 @@ static void load(struct directory *directory)
 	add_dots(directory);
 	entries_sort(&directory->entries);
 	directory->first_child = directories_of(&directory->entries, directory);
+	drop_others(&directory->entries);
 	if (options.format == FORMAT_LONG)
 		render_total(body, &directory->entries);
 	render_entries(directory);
@@ -343,4 +362,6 @@ void walk(const struct entries *directories, bool headings)
 	pthread_mutex_unlock(&lock);
 	for (unsigned i = 0; i < helper_count; i++)
 		pthread_join(helpers[i], NULL);
+	helper_count = idle = 0;
+	finished = false;
 }

@@ -32,17 +32,18 @@ struct sets_error {
 /* Options. A set copies them; NULL stands for the defaults. */
 
 enum sets_flag {
-	SETS_RECURSE = 1 << 0,	  /* a directory stands for the files below it */
-	SETS_FOLLOW = 1 << 1,	  /* that walk follows symbolic links, rather than skip them */
-	SETS_DEVICES = 1 << 2,	  /* and yields devices, FIFOs and sockets too */
-	SETS_LITERAL = 1 << 3,	  /* a specification is one name, with no wildcards */
-	SETS_PLAIN = 1 << 4,	  /* it is one path, and means just what it means to open(2) */
-	SETS_STDIN = 1 << 5,	  /* the specification "-" is standard input */
-	SETS_ALLOW_EXEC = 1 << 6, /* exec:(…) may run its program */
-	SETS_MUST_MATCH = 1 << 7, /* a specification with no members yields a failed one */
-	SETS_ONE_PASS = 1 << 8,	  /* faster and smaller: see below */
-	SETS_DETAILS = 1 << 9,	  /* filters, ranks or sets_list() will ask for sets_info() */
-	SETS_TYPES_ONLY = 1 << 10 /* sets_digest() need not find sizes and times in advance */
+	SETS_RECURSE = 1 << 0,	   /* a directory stands for the files below it */
+	SETS_FOLLOW = 1 << 1,	   /* that walk follows symbolic links, rather than skip them */
+	SETS_DEVICES = 1 << 2,	   /* and yields devices, FIFOs and sockets too */
+	SETS_LITERAL = 1 << 3,	   /* a specification is one name, with no wildcards */
+	SETS_PLAIN = 1 << 4,	   /* it is one path, and means just what it means to open(2) */
+	SETS_STDIN = 1 << 5,	   /* the specification "-" is standard input */
+	SETS_ALLOW_EXEC = 1 << 6,  /* exec:(…) may run its program */
+	SETS_MUST_MATCH = 1 << 7,  /* a specification with no members yields a failed one */
+	SETS_ONE_PASS = 1 << 8,	   /* faster and smaller: see below */
+	SETS_DETAILS = 1 << 9,	   /* filters, ranks or sets_list() will ask for sets_info() */
+	SETS_TYPES_ONLY = 1 << 10, /* sets_digest() need not find sizes and times in advance */
+	SETS_TREE = 1 << 11 /* a walk yields directories too, and links that it does not follow */
 };
 /*
  * With SETS_ONE_PASS a set does not remember its members. Iterate it or digest it, once; it cannot
@@ -87,6 +88,26 @@ void sets_options_rank(struct sets_options *options, sets_rank_fn *rank, void *a
  * does not answer, as .EventualConsistency allows.
  */
 void sets_options_on_stale(struct sets_options *options, sets_notice_fn *notice, void *arg);
+
+/* Splitting a set among processes, which all open the same specifications. */
+
+/*
+ * Keep the members for which sets_shard_of() is index modulo count; a count of 0 keeps all. Every
+ * shard walks every directory, and yields the failures that it meets in finding members.
+ */
+void sets_options_shard(struct sets_options *options, unsigned index, unsigned count);
+/*
+ * Draw the members from the queue of this name, or from none if it is NULL, in the Redis that
+ * SETS_REDIS names. Opening the set joins the job, and fails with EEXIST if that has other
+ * specifications or another purpose, which is any text or NULL.
+ *
+ * The set has SETS_ONE_PASS and SETS_ORDER_ANY. Releasing a member tells the queue its outcome, so
+ * finish with it first. The iteration ends when all workers have released all members: a thread
+ * that holds one while it asks for the next may wait for ever.
+ */
+void sets_options_queue(struct sets_options *options, const char *name, const char *purpose);
+/* How long after this worker dies its members go to others: from 0.1 s to a day, or 0 for 10 s. */
+void sets_options_lease(struct sets_options *options, int64_t nanoseconds);
 
 /* Making sets. Each returns NULL on failure, and fills error. Nothing is listed or fetched yet. */
 
@@ -154,7 +175,8 @@ enum sets_counter {
 	SETS_COUNT_YIELDED,    /* and handed over */
 	SETS_COUNT_BYTES,      /* read from them */
 	SETS_COUNT_CACHE_HITS, /* members that came without a wait for a server or a disk */
-	SETS_COUNT_WAITED      /* nanoseconds for which callers waited, added up */
+	SETS_COUNT_WAITED,     /* nanoseconds for which callers waited, added up */
+	SETS_COUNT_ELSEWHERE   /* members that a queue's other workers did, once the job is done */
 };
 
 int64_t sets_count(struct sets_set *set, enum sets_counter counter);
@@ -188,6 +210,21 @@ size_t sets_spec_index(const struct sets_member *member);
 uint64_t sets_position(const struct sets_member *member);
 /* In sets_apply(), which thread has it, from 0. */
 unsigned sets_worker(const struct sets_member *member);
+
+/* How many directories below a named member it was found. */
+unsigned sets_depth(const struct sets_member *member);
+/* Which of `count` shards has it, from 0: the same on every machine and in every release. */
+unsigned sets_shard_of(const struct sets_member *member, unsigned count);
+
+/* What a queue is told when a member that was drawn from it is released. */
+enum sets_outcome {
+	SETS_OUTCOME_DEFAULT, /* failed if it has a sets_errno(), and otherwise done */
+	SETS_OUTCOME_DONE,
+	SETS_OUTCOME_FAILED,  /* it is not tried again, and the job ends with a failure */
+	SETS_OUTCOME_RETURNED /* any worker may draw it again; four tries are all that it gets */
+};
+
+void sets_set_outcome(struct sets_member *member, enum sets_outcome outcome);
 
 /* A pointer of the caller's, at first NULL. What is found in a directory inherits it. */
 void *sets_context(const struct sets_member *member);

@@ -117,7 +117,7 @@ static int examine(struct sets_member *member)
 		return sets_member_fail_errno(member, EISDIR);
 	content->sequential = content->borrowed || !S_ISREG(st.st_mode);
 	if (!content->sequential && member->source &&
-	    (member->set->source_count > 1 || member->source->repeats))
+	    (member->set->source_count > 1 || member->source->repeats || member->claim))
 		sets_direct_notice(member->set, content->fd, &st);
 	return 0;
 }

@@ -272,7 +272,10 @@ static bool is_repeat(struct sets_cursor *cursor, const struct sets_member *memb
 		return false;
 	/* The two halves of a union remember their names together. */
 	struct sets_map *seen = source->from ? &cursor->set->sources->seen : &source->seen;
-	char *key = source->from ? sets_set_key(cursor->set, member->text) : strdup(member->text);
+	/* A directory that is both walked and yielded is two things. */
+	char *key = source->from  ? sets_set_key(cursor->set, member->text)
+		    : member->job ? sets_format("%s//", member->text)
+				  : strdup(member->text);
 	bool repeat = key && sets_map_get(seen, key);
 	if (key && (repeat || sets_map_put(seen, key, key)))
 		free(key);
@@ -426,7 +429,7 @@ static bool work(struct sets_lane *lane)
 	weigh(lane, member);
 	sets_queue_push(&member->slot->ready, member);
 	if (member->slot == cursor->first)
-		pthread_cond_broadcast(&cursor->changed);
+		pthread_cond_signal(&cursor->changed);
 	return true;
 }
 
@@ -539,6 +542,9 @@ static int await(struct sets_cursor *cursor, struct sets_call *call)
 
 	int64_t waited = sets_now() - since;
 
+	/* The signal that one member is ready may have come to a taker that is giving up. */
+	if (result)
+		pthread_cond_signal(&cursor->changed);
 	cursor->waited_since += waited;
 	if (cursor->goal != SETS_GOAL_NAME)
 		cursor->set->counters[SETS_COUNT_WAITED] += waited;

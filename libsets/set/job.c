@@ -5,6 +5,7 @@
 #include "set/cursor.h"
 
 #include "layer/space.h"
+#include "set/split.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -41,18 +42,51 @@ static void on_stale(struct sets_sink *sink)
 static bool is_skipped(const struct sets_member *member, uint32_t type)
 {
 	return !(member->traits & SETS_IS_NAMED) && !S_ISREG(type) && !S_ISDIR(type) &&
-	       (S_ISLNK(type) || !(member->set->options.flags & SETS_DEVICES));
+	       !(member->set->options.flags & (S_ISLNK(type) ? SETS_TREE : SETS_DEVICES));
+}
+
+static bool follows(const struct sets_member *member)
+{
+	unsigned flags = member->set->options.flags;
+
+	return (flags & SETS_FOLLOW) || ((member->traits & SETS_IS_NAMED) && !(flags & SETS_TREE));
 }
 
 /* The type that decides what a walk does with a member; 0 if the store must be asked. */
 static uint32_t walked_type(const struct sets_member *member)
 {
-	bool follow =
-		(member->traits & SETS_IS_NAMED) || (member->set->options.flags & SETS_FOLLOW);
+	bool follow = follows(member);
 
 	if (follow && member->info[1])
 		return member->info[1]->mode & S_IFMT;
 	return follow && S_ISLNK(member->type) ? 0 : member->type;
+}
+
+static void add_result(struct run *run, struct sets_member *member)
+{
+	const struct sets_options *options = &member->set->options;
+
+	member->rank =
+		!member->error && options->rank ? options->rank(member, options->rank_arg) : 0;
+	sets_batch_add(run->results, member);
+}
+
+/* With SETS_TREE, a directory is a member besides standing for its entries. */
+static void add_walk(struct run *run, struct sets_member *directory)
+{
+	if ((directory->set->options.flags & SETS_TREE) && !sets_shard_excludes(directory)) {
+		struct sets_member *copy = sets_member_copy(directory->set, directory);
+
+		if (copy) {
+			copy->source = directory->source;
+			copy->position = directory->position;
+			add_result(run, copy);
+		} else {
+			sets_member_fail_errno(directory, ENOMEM);
+		}
+	}
+	directory->job = directory->error ? SETS_JOB_NONE : SETS_JOB_WALK;
+	sets_batch_add(run->results, directory);
 }
 
 /* Take in a member whose type is known as well as the options need. */
@@ -61,26 +95,25 @@ static void admit(struct run *run, struct sets_member *member)
 	const struct sets_options *options = &member->set->options;
 	bool recurse = (options->flags & SETS_RECURSE) && !(member->traits & SETS_IS_STDIN);
 	uint32_t type = walked_type(member);
+	bool walked = recurse && S_ISDIR(type);
 
 	member->job = SETS_JOB_NONE;
 	if (!member->error &&
-	    ((recurse && is_skipped(member, type)) ||
+	    ((recurse && is_skipped(member, type)) || (!walked && sets_shard_excludes(member)) ||
 	     (options->filter && *member->text && !options->filter(member, options->filter_arg)))) {
 		sets_release(member);
 		return;
 	}
-	if (!member->error && recurse && S_ISDIR(type))
-		member->job = SETS_JOB_WALK;
+	if (!member->error && walked)
+		add_walk(run, member);
 	else
-		member->rank = !member->error && options->rank
-				       ? options->rank(member, options->rank_arg)
-				       : 0;
-	sets_batch_add(run->results, member);
+		add_result(run, member);
 }
 
 static void probe(struct run *run, struct sets_member *member)
 {
-	sets_member_stat(member, run->call, member->set->options.flags & SETS_RECURSE);
+	sets_member_stat(member, run->call,
+			 (member->set->options.flags & SETS_RECURSE) && follows(member));
 	admit(run, member);
 }
 
@@ -121,6 +154,8 @@ static int on_match(struct sets_sink *sink, struct sets_call *call, const struct
 
 	/* The caller's functions wait for the iteration to start, and never for a store. */
 	bool vague = !member->type || (match->link && (options->flags & SETS_DETAILS));
+	if (!recurse && sets_shard_excludes(member))
+		asked = false;
 	if (!member->error &&
 	    ((recurse && !walked_type(member)) || (asked && (vague || !run->cursor)))) {
 		member->job = SETS_JOB_PROBE;
@@ -323,7 +358,8 @@ void sets_job_run(struct sets_cursor *cursor, struct sets_member *job, struct se
 		result = job->job == SETS_JOB_VISIT ? expand(&run)
 			 : job->job == SETS_JOB_WALK
 				 ? sets_member_list(job, call, true, on_entry, &run)
-				 : feed(&run);
+			 : job->set->draw ? sets_draw_feed(job->set->draw, call, results)
+					  : feed(&run);
 	if (result < 0)
 		yield_failure(&run, job);
 	else if (job->job == SETS_JOB_VISIT)
@@ -362,6 +398,10 @@ int sets_job_start(struct sets_set *set, struct sets_source *source,
 		admit(&run, root);
 	} else if ((set->options.flags & SETS_STDIN) && !strcmp(source->text, "-")) {
 		root->traits |= SETS_IS_STDIN;
+		if (set->options.shards || *set->options.queue) {
+			sets_fail(&call, ESPIPE, "it cannot be split: only a set of files can");
+			sets_member_fail(root, &call);
+		}
 		sets_batch_add(batch, root);
 	} else {
 		result = source->spec.count

@@ -1,9 +1,13 @@
 include_HEADERS += libsets/include/sets.h
 libcore_la_SOURCES += \
+	libsets/set/appetite.c \
 	libsets/set/apply.c \
+	libsets/set/bounds.c \
 	libsets/set/content.c \
 	libsets/set/cursor.c libsets/set/cursor.h \
+	libsets/set/deal.c \
 	libsets/set/direct.c \
+	libsets/set/draw.c \
 	libsets/set/info.c \
 	libsets/set/job.c \
 	libsets/set/member.c \
@@ -12,6 +16,8 @@ libcore_la_SOURCES += \
 	libsets/set/queue.c libsets/set/queue.h \
 	libsets/set/roster.c \
 	libsets/set/set.c libsets/set/set.h \
+	libsets/set/shard.c \
+	libsets/set/split.h \
 	libsets/set/writer.c
 
 # It is never unloaded, since idle threads of its own outlive the sets that started them.

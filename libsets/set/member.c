@@ -1,7 +1,7 @@
 /* Members: their names, their failures, and what can be known of them without their content. */
 #include "config.h"
 
-#include "set/set.h"
+#include "set/split.h"
 
 #include "layer/space.h"
 #include "name/cue.h"
@@ -137,6 +137,7 @@ struct sets_member *sets_member_copy(struct sets_set *set, const struct sets_mem
 	if (member->shown && !copy->shown)
 		copy->shown = strdup(member->shown);
 	copy->rank = member->rank;
+	copy->depth = member->depth;
 	copy->type = member->type;
 	copy->info[0] = copy_info(member->info[0]);
 	copy->info[1] = copy_info(member->info[1]);
@@ -159,6 +160,8 @@ void sets_release(struct sets_member *member)
 {
 	if (!member || (member->references > 1 && --member->references))
 		return;
+	if (member->claim)
+		sets_draw_settle(member);
 	sets_content_close(member->content);
 	sets_direct_detach(member);
 	free(member->visit);
@@ -293,6 +296,16 @@ uint64_t sets_position(const struct sets_member *member)
 unsigned sets_worker(const struct sets_member *member)
 {
 	return member->worker;
+}
+
+unsigned sets_depth(const struct sets_member *member)
+{
+	return member->traits & SETS_IS_NAMED ? 0 : member->depth;
+}
+
+void sets_set_outcome(struct sets_member *member, enum sets_outcome outcome)
+{
+	member->outcome = outcome;
 }
 
 void *sets_context(const struct sets_member *member)

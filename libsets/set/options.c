@@ -2,7 +2,13 @@
 
 #include "set/set.h"
 
+#include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
+#include <sys/param.h>
+
+#define LEASE_LEAST (100 * SETS_MS)
+#define LEASE_MOST (86400 * SETS_SECOND)
 
 struct sets_options *sets_options_new(void)
 {
@@ -55,4 +61,24 @@ void sets_options_rank(struct sets_options *options, sets_rank_fn *rank, void *a
 {
 	options->rank = rank;
 	options->rank_arg = arg;
+}
+
+void sets_options_shard(struct sets_options *options, unsigned index, unsigned count)
+{
+	options->shard = count ? index % count : 0;
+	options->shards = count;
+}
+
+void sets_options_queue(struct sets_options *options, const char *name, const char *purpose)
+{
+	bool fits = name && strlen(name) < sizeof(options->queue);
+
+	options->queued = name;
+	snprintf(options->queue, sizeof(options->queue), "%s", fits ? name : "");
+	options->purpose = purpose ? sets_hash(purpose, strlen(purpose)) : 0;
+}
+
+void sets_options_lease(struct sets_options *options, int64_t nanoseconds)
+{
+	options->lease = nanoseconds > 0 ? MAX(LEASE_LEAST, MIN(nanoseconds, LEASE_MOST)) : 0;
 }

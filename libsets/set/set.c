@@ -5,6 +5,7 @@
 
 #include "layer/space.h"
 #include "set/queue.h"
+#include "set/split.h"
 #include "wire/session.h"
 
 #include <errno.h>
@@ -133,6 +134,10 @@ static struct sets_set *new_set(const struct sets_options *options, size_t sourc
 				 .digest.feed.from = set,
 				 .lock = PTHREAD_MUTEX_INITIALIZER,
 				 .one_disk = PTHREAD_MUTEX_INITIALIZER};
+	if (set->options.queued) {
+		set->options.flags |= SETS_ONE_PASS;
+		set->options.order = SETS_ORDER_ANY;
+	}
 	sets_direct_init(set);
 	sets_call_init(&set->call);
 	set->call.stop = &set->halt;
@@ -180,6 +185,21 @@ static int parse(struct sets_set *set, struct sets_source *source, struct sets_c
 	return 0;
 }
 
+static struct sets_set *join_queue(struct sets_set *set, struct sets_error *error)
+{
+	struct sets_call call = set->call;
+	struct sets_batch batch = {0};
+	int result = sets_draw_open(set, &call, &batch);
+
+	if (!result && sets_cursor_begin(set->cursor, &batch))
+		result = sets_fail_errno(&call, ENOMEM);
+	sets_batch_free(&batch);
+	if (result)
+		sets_fail(&call, call.error, "queue%s%s: %s", *set->options.queue ? " " : "",
+			  set->options.queue, call.cause);
+	return result ? refuse(set, error, call.error, NULL, call.cause) : set;
+}
+
 static struct sets_set *open_specs(const char *const *specs, size_t count, bool strict,
 				   const struct sets_options *options, struct sets_error *error)
 {
@@ -195,10 +215,13 @@ static struct sets_set *open_specs(const char *const *specs, size_t count, bool 
 		bool malformed = specs[i] && parse(set, source, &call);
 		if (malformed && strict)
 			return refuse(set, error, call.error, specs[i], call.cause);
-		if (begin(set, set->cursor, source, malformed ? &call : NULL))
+		if (!set->options.queued &&
+		    begin(set, set->cursor, source, malformed ? &call : NULL))
 			return refuse(set, error, ENOMEM, NULL, NULL);
 	}
-	return set ? set : refuse(NULL, error, ENOMEM, NULL, NULL);
+	if (!set)
+		return refuse(NULL, error, ENOMEM, NULL, NULL);
+	return set->options.queued ? join_queue(set, error) : set;
 }
 
 struct sets_set *sets_open(const char *spec, const struct sets_options *options,
@@ -306,6 +329,7 @@ static void release_set(struct sets_set *set)
 	abort_session(set);
 	end_passes(set);
 	sets_cursor_free(set->cursor);
+	sets_draw_close(set->draw);
 	sets_roster_free(&set->roster);
 	for (size_t i = 0; i < set->source_count; i++) {
 		struct sets_source *source = &set->sources[i];
@@ -342,6 +366,7 @@ static struct sets_member *take(struct sets_set *set, const struct sets_pass *pa
 	if (sets_cursor_take(cursor_of(set, pass), request) != SETS_YES)
 		return NULL;
 	set->counters[SETS_COUNT_YIELDED]++;
+	request->member->outcome = SETS_OUTCOME_DEFAULT;
 	if (request->member->cached && request->member->content)
 		set->counters[SETS_COUNT_CACHE_HITS]++;
 	return request->member;
@@ -369,6 +394,7 @@ struct sets_member *sets_digest(struct sets_set *set)
 void sets_set_halt(struct sets_set *set)
 {
 	set->halt = true;
+	sets_draw_quit(set->draw);
 	sets_cursor_stop(cursor_of(set, &set->iteration));
 	if (set->options.flags & SETS_ONE_PASS)
 		abort_session(set);

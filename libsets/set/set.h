@@ -25,6 +25,11 @@ struct sets_options {
 	void *rank_arg;
 	sets_notice_fn *on_stale;
 	void *stale_arg;
+	unsigned shard, shards;
+	bool queued;
+	char queue[201]; /* empty if it was too long */
+	uint64_t purpose;
+	int64_t lease;
 };
 
 /* The ways to a file, cheapest first. Each passes what it cannot reach to the next. */
@@ -77,7 +82,10 @@ struct sets_pass {
 	struct sets_source feed;
 };
 
-#define SETS_COUNTERS (SETS_COUNT_WAITED + 1)
+#define SETS_COUNTERS (SETS_COUNT_ELSEWHERE + 1)
+
+/* Of a drawn member that has not been yielded. */
+#define SETS_OUTCOME_UNTOUCHED ((enum sets_outcome)(SETS_OUTCOME_RETURNED + 1))
 
 struct sets_set {
 	struct sets_store direct; /* first, so that its operations can find the set */
@@ -85,11 +93,12 @@ struct sets_set {
 	struct sets_call call; /* what its calls are copies of */
 	atomic_uint references;
 
-	struct sets_source *sources;
+	struct sets_source *sources; /* and one more, for what a queue gives */
 	size_t source_count;
 	struct sets_cursor *cursor; /* on the sources */
 	struct sets_roster roster;
 	struct sets_pass iteration, digest;
+	struct sets_draw *draw; /* or NULL, without a queue */
 
 	pthread_mutex_t lock; /* of the next two, and of members' failures */
 	struct sets_store *stores[SETS_ROUTES];
@@ -137,6 +146,9 @@ struct sets_member {
 	struct sets_content *content;
 	bool cached, cold;
 	bool noticed; /* the caller has been told that it is stale */
+
+	struct sets_claim *claim; /* if it was drawn from a queue */
+	enum sets_outcome outcome;
 
 	unsigned traits, worker;
 	size_t index;

@@ -257,14 +257,16 @@ struct sets_writer *sets_writer_open(const char *name, const char *structure,
 {
 	static const struct sets_file_ops ops = {.read = read_spool};
 	struct sets_writer *self = malloc(sizeof(*self));
+	struct sets_options own = options ? *options : (struct sets_options){0};
 	struct sets_call call;
 
 	if (!self) {
 		sets_error_set(error, ENOMEM, NULL, NULL);
 		return NULL;
 	}
+	own.queued = false;
 	*self = (struct sets_writer){.content.ops = &ops,
-				     .set = sets_open_list(NULL, 0, options, NULL),
+				     .set = sets_open_list(NULL, 0, &own, NULL),
 				     .spool = -1,
 				     .lock = PTHREAD_MUTEX_INITIALIZER,
 				     .changed = PTHREAD_COND_INITIALIZER};
