@@ -105,6 +105,7 @@ static int prepare(struct sets_call *call)
 	mallopt(M_ARENA_MAX, 4);
 	/* Transfers' buffers come and go too fast to be mapped each time. */
 	mallopt(M_MMAP_THRESHOLD, 2 << 20);
+	mallopt(M_TOP_PAD, 2 << 20);
 	mallopt(M_TRIM_THRESHOLD, 8 << 20);
 
 	/* It outlives its starter's directory, so a relative SETS_HOME is fixed first. */

@@ -51,6 +51,8 @@ struct sets_pull {
 	int64_t asked;
 	unsigned references;
 	bool opening, streaming, resumed, unchanged, done;
+	bool early; /* it opens a file that nobody has asked to read yet */
+	bool here;  /* it runs on the thread that opens the file */
 };
 
 struct sets_source *sets_source_new(struct sets_origin *origin, struct sets_call *call,
@@ -81,6 +83,10 @@ void sets_body_rest(struct sets_body *body);
 struct sets_pull *sets_pull_start(struct sets_source *source, struct sets_call *call,
 				  struct sets_body *body, struct sets_range range,
 				  enum sets_urgency urgency, bool opening);
+
+/* An opening pull, run to its end on this thread, which gives up the lock meanwhile. */
+struct sets_pull *sets_pull_open_here(struct sets_source *source, struct sets_call *call,
+				      struct sets_body *body, struct sets_range range);
 void sets_pull_release(struct sets_pull *pull);
 
 #endif

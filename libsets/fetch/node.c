@@ -128,13 +128,6 @@ bool sets_node_trusts(const struct sets_node *node, const struct sets_origin *or
 	       when >= origin->changed && when <= sets_wall();
 }
 
-const char *sets_version_plain(const char *version)
-{
-	const char *end = *version == SETS_UNSETTLED ? strchr(version + 1, SETS_UNSETTLED) : NULL;
-
-	return end && end - version == 17 ? end + 1 : sets_version_settled(version);
-}
-
 void sets_node_learn(struct sets_node *node, struct sets_stat *st, int64_t when)
 {
 	if (st && *st->version == SETS_UNSETTLED) {

@@ -72,9 +72,6 @@ void sets_node_learn(struct sets_node *node, struct sets_stat *st, int64_t when)
 int sets_node_wait(struct sets_node *node, struct sets_origin *origin, struct sets_call *call,
 		   struct sets_turn *turn);
 
-/* A version that sets_node_learn() may have made distinct, as the store would now give it. */
-const char *sets_version_plain(const char *version);
-
 /* listing.c */
 
 int sets_listing_list(struct sets_store *store, struct sets_call *call, const char *path,

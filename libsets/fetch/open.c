@@ -58,11 +58,17 @@ static int64_t first_length(const struct sets_reader *self, const struct sets_ca
 }
 
 /* Ask the server, with body, which may be NULL, as the version to confirm. */
-static int open_anew(struct sets_reader *self, struct sets_call *call, struct sets_body *body)
+static int open_anew(struct sets_reader *self, struct sets_call *call, struct sets_body *body,
+		     const struct sets_stat *listed)
 {
 	struct sets_source *source = self->source;
 	struct sets_range first = {0, first_length(self, call)};
-	struct sets_pull *pull = sets_pull_start(source, call, body, first, call->urgency, true);
+	/* A thread costs more than a short file does, and nobody could use a part of one sooner. */
+	bool brief = listed && listed->size != SETS_NO_SIZE && listed->size <= SETS_BLOCK &&
+		     call->urgency == SETS_PREFETCH;
+	struct sets_pull *pull =
+		brief ? sets_pull_open_here(source, call, body, first)
+		      : sets_pull_start(source, call, body, first, call->urgency, true);
 	int result = 0;
 
 	if (!pull)
@@ -108,7 +114,7 @@ static int open_body(struct sets_reader *self, struct sets_call *call,
 			return 0;
 		}
 		int result = call->offline ? sets_fail(call, EHOSTUNREACH, "it is not cached")
-					   : open_anew(self, call, body);
+					   : open_anew(self, call, body, listed);
 		sets_body_release(body);
 		return result;
 	}

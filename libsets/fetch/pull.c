@@ -1,4 +1,4 @@
-/* A pull: one range, on a thread of its own, from the server into a body. */
+/* A pull: one range, usually on a thread of its own, from the server into a body. */
 #include "config.h"
 
 #include "fetch/body.h"
@@ -64,11 +64,10 @@ static int settle_opening(struct sets_pull *pull, struct sets_call *call,
 static int check_version(struct sets_pull *pull, struct sets_call *call,
 			 const struct sets_answer *answer)
 {
-	const char *had = sets_version_plain(pull->body->entry->stat.version);
 	struct sets_node *node = pull->source->node;
 	struct sets_stat st = answer->stat;
 
-	if (!strcmp(had, sets_version_settled(st.version)))
+	if (sets_version_agrees(pull->body->entry->stat.version, st.version))
 		return 0;
 	sets_node_learn(node, &st, pull->asked);
 	pull->body->entry->confirmed = 0;
@@ -111,8 +110,11 @@ static int take_answer(struct sets_get *get, struct sets_call *call,
 		sets_host_answered(pull->source->origin->host, &pull->turn,
 				   pull->end == INT64_MAX ? -1 : pull->end - pull->at);
 	}
-	pthread_cond_broadcast(&node->news);
+	bool brief = !result && pull->early && pull->end <= SETS_BLOCK;
 	pthread_mutex_unlock(&node->lock);
+	/* The bytes of a short file are close behind, and are what its reader will wait for. */
+	if (!brief)
+		pthread_cond_broadcast(&node->news);
 	return result;
 }
 
@@ -121,7 +123,8 @@ static int await_reader(struct sets_pull *pull, struct sets_call *call)
 	struct sets_node *node = pull->source->node;
 	int result = 0;
 
-	while (pull->streaming && pull->next > pull->body->wanted + SHORT_STREAM && !result) {
+	while (pull->streaming && !pull->here && pull->next > pull->body->wanted + SHORT_STREAM &&
+	       !result) {
 		sets_host_yield(pull->source->origin->host, &pull->turn);
 		result = sets_call_wait(call, &node->news, &node->lock);
 	}
@@ -149,9 +152,9 @@ static int take_data(struct sets_get *get, struct sets_call *call, const void *b
 					 (size_t)(end - pull->next), pull->next);
 		pull->next = result ? pull->next : end;
 		pull->turn.advanced = true;
-		pthread_cond_broadcast(&node->news);
 	}
 	pthread_mutex_unlock(&node->lock);
+	pthread_cond_broadcast(&node->news);
 	return result;
 }
 
@@ -217,6 +220,9 @@ static void run(void *arg)
 	pthread_mutex_lock(&node->lock);
 	if (!result)
 		pull->call.error = 0;
+	/* That its caller gave up is no failure for the others who wait on it. */
+	if (result && pull->here && !pull->opening)
+		atomic_store(&pull->stop, true);
 	pull->done = true;
 	if (pull->opening) {
 		node->opening = NULL;
@@ -228,45 +234,77 @@ static void run(void *arg)
 	if (pull->opening && pull->call.error == ENOENT && !(source->flags & SETS_OPEN_DIR))
 		sets_node_learn(node, NULL, pull->asked);
 	sets_pull_release(pull);
-	pthread_cond_broadcast(&node->news);
 	pthread_mutex_unlock(&node->lock);
+	pthread_cond_broadcast(&node->news);
 	sets_source_release(source);
+}
+
+static struct sets_pull *new_pull(struct sets_source *source, struct sets_body *body,
+				  struct sets_range range, enum sets_urgency urgency, bool opening)
+{
+	struct sets_pull *pull = malloc(sizeof(*pull));
+
+	if (!pull)
+		return NULL;
+	*pull = (struct sets_pull){
+		.get = {.flags = source->flags, .answered = take_answer, .data = take_data},
+		.source = source,
+		.body = body,
+		.call = *source->call,
+		.turn = {.urgency = urgency, .size = opening ? -1 : range.end - range.start},
+		.next = range.start,
+		.end = range.end,
+		.references = 2,
+		.opening = opening,
+		.early = opening && urgency == SETS_PREFETCH};
+	pull->call.stop = &pull->stop;
+	return pull;
+}
+
+static struct sets_pull *enlist(struct sets_pull *pull)
+{
+	atomic_fetch_add(&pull->source->references, 1);
+	if (pull->body)
+		pull->body->references++;
+	if (pull->opening)
+		pull->source->node->opening = pull;
+	else
+		LIST_INSERT_HEAD(&pull->body->pulls, pull, link);
+	return pull;
 }
 
 struct sets_pull *sets_pull_start(struct sets_source *source, struct sets_call *call,
 				  struct sets_body *body, struct sets_range range,
 				  enum sets_urgency urgency, bool opening)
 {
-	struct sets_pull *pull = malloc(sizeof(*pull));
-
-	if (pull)
-		*pull = (struct sets_pull){
-			.get = {.flags = source->flags, .answered = take_answer, .data = take_data},
-			.source = source,
-			.body = body,
-			.call = *source->call,
-			.turn = {.urgency = urgency,
-				 .size = opening ? -1 : range.end - range.start},
-			.next = range.start,
-			.end = range.end,
-			.references = 2,
-			.opening = opening};
-	if (pull)
-		pull->call.stop = &pull->stop;
+	struct sets_pull *pull = new_pull(source, body, range, urgency, opening);
 	/* The thread does nothing with the pull's body until it has the lock that we hold. */
 	int error = pull ? sets_task_start(run, pull) : ENOMEM;
-	if (error) {
-		free(pull);
-		sets_fail(call, error == EAGAIN ? ENOMEM : error, "setsd cannot start a thread: %s",
-			  strerror(error));
+
+	if (!error)
+		return enlist(pull);
+	free(pull);
+	sets_fail(call, error == EAGAIN ? ENOMEM : error, "setsd cannot start a thread: %s",
+		  strerror(error));
+	return NULL;
+}
+
+struct sets_pull *sets_pull_open_here(struct sets_source *source, struct sets_call *call,
+				      struct sets_body *body, struct sets_range range)
+{
+	struct sets_pull *pull = new_pull(source, body, range, call->urgency, true);
+
+	if (!pull) {
+		sets_fail_errno(call, ENOMEM);
 		return NULL;
 	}
-	atomic_fetch_add(&source->references, 1);
-	if (body)
-		body->references++;
-	if (opening)
-		source->node->opening = pull;
-	else
-		LIST_INSERT_HEAD(&body->pulls, pull, link);
+	pull->here = true;
+	pull->call.stop = call->stop;
+	pull->call.peer = call->peer;
+	pull->call.deadline = call->deadline;
+	enlist(pull);
+	pthread_mutex_unlock(&source->node->lock);
+	run(pull);
+	pthread_mutex_lock(&source->node->lock);
 	return pull;
 }

@@ -21,11 +21,6 @@ const struct sets_remote *sets_remote_find(const struct sets_scheme *scheme)
 	return NULL;
 }
 
-const char *sets_version_settled(const char *version)
-{
-	return version + (*version == SETS_UNSETTLED);
-}
-
 void sets_identify_variables(const struct sets_call *call, const char *const *names,
 			     struct sets_buf *identity)
 {

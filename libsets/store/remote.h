@@ -19,19 +19,22 @@
  */
 #define SETS_UNSETTLED '~'
 
-/* A version without that mark. */
-const char *sets_version_settled(const char *version);
-
 /*
- * Whether a file may still be as it was. fetch/ makes each sighting of an unsettled version
- * distinct, as ~WHEN~VERSION, which is right for a cache but is no evidence of a conflict.
+ * A version without that mark. fetch/ makes each sighting of an unsettled version distinct, as
+ * ~WHEN~VERSION, which is right for a cache but is no evidence of a conflict; that goes too.
  */
+static inline const char *sets_version_plain(const char *version)
+{
+	if (*version != SETS_UNSETTLED)
+		return version;
+	size_t when = strspn(version + 1, "0123456789abcdef");
+	return version + (when == 16 && version[when + 1] == SETS_UNSETTLED ? when + 2 : 1);
+}
+
+/* Whether a file may still be as it was. */
 static inline bool sets_version_agrees(const char *one, const char *other)
 {
-	const char *marks[] = {*one == SETS_UNSETTLED ? strchr(one + 1, SETS_UNSETTLED) : NULL,
-			       *other == SETS_UNSETTLED ? strchr(other + 1, SETS_UNSETTLED) : NULL};
-
-	return !strcmp(marks[0] ? marks[0] + 1 : one, marks[1] ? marks[1] + 1 : other);
+	return !strcmp(sets_version_plain(one), sets_version_plain(other));
 }
 
 /* How a get is being answered. */

@@ -8,7 +8,7 @@ libserver_la_SOURCES += \
 	libsets/store/net/handle.c libsets/store/net/handle.h \
 	libsets/store/net/links.c libsets/store/net/links.h \
 	libsets/store/net/reply.c libsets/store/net/request.c \
-	libsets/store/net/request.h libsets/store/net/spare.c \
+	libsets/store/net/request.h libsets/store/net/route.c libsets/store/net/spare.c \
 	libsets/store/net/spare.h libsets/store/net/transfer.c \
 	libsets/store/net/transfer.h libsets/store/net/url.c \
 	libsets/store/net/xml.c libsets/store/net/xml.h \

@@ -30,7 +30,7 @@ int sets_rule_commit(struct sets_store *store, struct sets_call *call, const cha
 		return -1;
 	if (exists && (change->exclusive || S_ISDIR(st.mode)))
 		return sets_fail_errno(call, change->exclusive ? EEXIST : EISDIR);
-	if (change->base && (!exists || strcmp(sets_version_settled(st.version), change->base)))
+	if (change->base && (!exists || !sets_version_agrees(st.version, change->base)))
 		return sets_fail(call, ESTALE, "it has been changed by someone else");
 	return exists;
 }

@@ -25,7 +25,7 @@ const char *sets_env_get(char *const *env, const char *name)
 	size_t length = strlen(name);
 
 	for (env = env ? env : environ; env && *env; env++)
-		if (!strncmp(*env, name, length) && (*env)[length] == '=')
+		if (**env == *name && !strncmp(*env, name, length) && (*env)[length] == '=')
 			return (*env)[length + 1] ? *env + length + 1 : NULL;
 	return NULL;
 }

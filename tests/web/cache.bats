@@ -15,6 +15,7 @@ setup() {
 
 sent() { awk '$1 == "GET" && $2 !~ /\/$/ { sum += $5 } END { print sum + 0 }' "$server_log"; }
 cache_kb() { du -sk "$SETS_HOME/cache" | cut -f1; }
+cache_is_within() { [ "$(cache_kb)" -le "$1" ]; }
 idle() { sets status | grep -q ', 0 in flight'; }
 
 @test "no body is sent twice, even to a new daemon, with a tag or only a date" {
@@ -74,7 +75,7 @@ idle() { sets status | grep -q ', 0 in flight'; }
 	for flags in '' --ignore-range; do
 		start_faulty www $flags
 		scat --ordered "$url/*.n" | cmp - <(cat www/*.n)
-		eventually test "$(cache_kb)" -le 4200
+		eventually cache_is_within 4200
 		scat "$url/big" | { head -c 30M && cache_kb >during && cat; } | cmp - www/big
 		[ "$(cat during)" -le 12000 ]
 		eventually idle

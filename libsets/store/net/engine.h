@@ -1,4 +1,4 @@
-/* Between a transfer's caller (transfer.c) and the thread that runs libcurl (engine.c). */
+/* Between a transfer's caller (transfer.c) and the thread that runs libcurl (engine.c, route.c). */
 #ifndef SETS_STORE_NET_ENGINE_H
 #define SETS_STORE_NET_ENGINE_H
 
@@ -16,6 +16,16 @@ struct sets_server {
 	char name[];
 };
 
+struct sets_engine {
+	CURLM *multi;
+	int bell, sockets; /* an eventfd that wakes its thread, and an epoll */
+	bool stirred;	   /* a transfer began or received something in this pass */
+
+	/* Under the engines' lock. */
+	bool woken;
+	TAILQ_HEAD(, sets_transfer) queue;
+};
+
 struct sets_transfer {
 	/* The caller's. */
 	char *url;
@@ -29,6 +39,7 @@ struct sets_transfer {
 	CURL *handle;
 	struct curl_slist *request_headers;
 	bool added, took_spare;
+	bool brief;	 /* its reply is so short that the caller is woken only at the end */
 	unsigned spares; /* to open, if it has to connect */
 	char error_text[CURL_ERROR_SIZE];
 
@@ -54,7 +65,10 @@ struct sets_transfer {
 #define SETS_TRANSFER_PIECE (256 << 10)
 
 /* Route a new transfer's data through its buffers. */
-void sets_engine_adopt(struct sets_transfer *transfer);
+void sets_transfer_route(struct sets_transfer *transfer);
+
+/* Tell its caller that it has ended. */
+void sets_transfer_conclude(struct sets_transfer *transfer, CURLcode result);
 
 /* Hand it to a thread. */
 int sets_engine_start(struct sets_transfer *transfer, struct sets_call *call);

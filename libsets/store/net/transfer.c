@@ -53,7 +53,7 @@ struct sets_transfer *sets_transfer_new(struct sets_call *call, const char *url)
 		sets_fail_errno(call, ENOMEM);
 		return NULL;
 	}
-	sets_engine_adopt(transfer);
+	sets_transfer_route(transfer);
 	return transfer;
 }
 

@@ -105,7 +105,7 @@ static int settle_answer(struct sets_get *get, struct sets_call *call,
 			 const struct sets_answer *answer)
 {
 	struct sets_get *outer = ((struct settling *)get)->outer;
-	const char *version = sets_version_settled(answer->stat.version);
+	const char *version = sets_version_plain(answer->stat.version);
 	struct sets_answer settled = *answer;
 
 	memcpy(settled.stat.version, version, strlen(version) + 1);

@@ -32,7 +32,7 @@ static int64_t piece_size(const struct sets_sftp_link *link)
 
 static bool same_version(const struct sets_stat *st, const char *version)
 {
-	return !strcmp(sets_version_settled(st->version), sets_version_settled(version));
+	return sets_version_agrees(st->version, version);
 }
 
 static int await_handle(struct sets_sftp_link *link, struct sets_call *call,
