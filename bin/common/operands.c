@@ -10,6 +10,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 static struct sets_request asked;
 static struct sets_set **within, *without;
@@ -153,8 +154,17 @@ static void open_others(void)
 		without = open_other(sets_given.without.at, sets_given.without.count, false);
 }
 
+/* What is still in this machine's memory would die with it, and no other worker would redo it. */
+static int sync_output(void *arg)
+{
+	(void)arg;
+	return fdatasync(STDOUT_FILENO) && errno != EINVAL ? errno : 0;
+}
+
 static void split(struct sets_options *options)
 {
+	struct stat output;
+
 	if (!asked.descends)
 		sets_options_shard(options, sets_tool.shard, sets_tool.shards);
 	if (!sets_tool.queue)
@@ -167,6 +177,8 @@ static void split(struct sets_options *options)
 		sets_tool_die("memory exhausted");
 	sets_options_queue(options, sets_tool.queue, purpose);
 	sets_options_lease(options, sets_given.lease);
+	if (!fstat(STDOUT_FILENO, &output) && S_ISREG(output.st_mode))
+		sets_options_checkpoint(options, sync_output, NULL);
 	free(purpose);
 }
 

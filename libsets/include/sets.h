@@ -91,6 +91,8 @@ void sets_options_on_stale(struct sets_options *options, sets_notice_fn *notice,
 
 /* Splitting a set among processes, which all open the same specifications. */
 
+typedef int sets_checkpoint_fn(void *arg);
+
 /*
  * Keep the members for which sets_shard_of() is index modulo count; a count of 0 keeps all. Every
  * shard walks every directory, and yields the failures that it meets in finding members.
@@ -108,6 +110,14 @@ void sets_options_shard(struct sets_options *options, unsigned index, unsigned c
 void sets_options_queue(struct sets_options *options, const char *name, const char *purpose);
 /* How long after this worker dies its members go to others: from 0.1 s to a day, or 0 for 10 s. */
 void sets_options_lease(struct sets_options *options, int64_t nanoseconds);
+
+/*
+ * For output that could be lost with the machine. The queue hears of released members only after
+ * this function, which runs on another thread, has next been called and has returned 0. An errno
+ * ends the iteration with that failure, and gives those members back.
+ */
+void sets_options_checkpoint(struct sets_options *options, sets_checkpoint_fn *checkpoint,
+			     void *arg);
 
 /* Making sets. Each returns NULL on failure, and fills error. Nothing is listed or fetched yet. */
 

@@ -21,6 +21,7 @@
 #define TURNS_A_LEASE 5
 #define OUTAGE_LEASES 3 /* for which a server that does not answer is tried again */
 #define TRIES_MAX (SETS_WORK_SHARED_TRIES + 2)
+#define UNREPORTED_MAX (4 * (size_t)SETS_WORK_HELD_MAX)
 #define GATHER (50 * SETS_MS) /* results wait this long for others, if there is work in hand */
 #define RETRY_AFTER (100 * SETS_MS)
 #define LEAVE_WITHIN (2 * SETS_SECOND)
@@ -33,7 +34,6 @@
 struct sets_claim {
 	struct sets_work_result result;
 	int64_t since;
-	bool alone;
 };
 
 struct sets_draw {
@@ -42,15 +42,15 @@ struct sets_draw {
 	struct sets_call call; /* for the threads, which `closing` stops */
 	int64_t lease;
 	atomic_bool closing, dealt;
-	pthread_t agent, dealer;
-	bool started, dealing;
+	pthread_t agent, dealer, saver;
+	bool started, dealing, saving;
 
 	pthread_mutex_t lock;
-	pthread_cond_t wanted, arrived;
-	struct sets_map claims;		  /* by id */
-	struct sets_work_result *results; /* of those that are settled */
-	size_t held, limit;		  /* those that are not */
-	size_t fresh;			  /* drawn in this turn */
+	pthread_cond_t wanted, arrived, settled;
+	struct sets_map claims;			    /* by id */
+	size_t held, limit;			    /* of those that are not settled */
+	struct sets_work_result *unsaved, *results; /* of the rest, before and after a checkpoint */
+	size_t fresh;				    /* drawn in this turn */
 	struct sets_appetite appetite;
 	struct sets_batch drawn;
 	int64_t idle; /* until it asks again, if the queue had too few; or 0 */
@@ -123,7 +123,6 @@ static void on_entry(const struct sets_work_entry *entry, void *arg)
 	if (claim) {
 		snprintf(claim->result.id, sizeof(claim->result.id), "%s", entry->id);
 		claim->since = sets_now();
-		claim->alone = entry->tries > SETS_WORK_SHARED_TRIES;
 	}
 	pthread_mutex_lock(&draw->lock);
 	bool fresh = !sets_map_get(&draw->claims, entry->id);
@@ -131,7 +130,7 @@ static void on_entry(const struct sets_work_entry *entry, void *arg)
 		member->claim = claim;
 		draw->held++;
 		draw->fresh++;
-		draw->alone |= claim->alone;
+		draw->alone |= entry->tries > SETS_WORK_SHARED_TRIES;
 		sets_batch_add(&draw->drawn, member);
 		member = NULL;
 		claim = NULL;
@@ -167,21 +166,77 @@ void sets_draw_settle(struct sets_member *member)
 	sets_appetite_fed(&draw->appetite, now - claim->since,
 			  (double)draw->limit > draw->appetite.extra / 2 && !draw->idle);
 	draw->held--;
-	draw->alone &= !claim->alone;
 	draw->failed_here += result->failed;
 	draw->done_here += !result->returned;
-	if (!draw->results || draw->held <= draw->limit / 2)
+	struct sets_work_result **list = draw->saving ? &draw->unsaved : &draw->results;
+	if (!*list || draw->held <= draw->limit / 2)
 		pthread_cond_signal(&draw->wanted);
-	result->next = draw->results;
-	draw->results = result;
+	if (!*list || !draw->held)
+		pthread_cond_signal(&draw->settled);
+	result->next = *list;
+	*list = result;
 	pthread_mutex_unlock(&draw->lock);
+}
+
+static void prepend(struct sets_work_result **list, struct sets_work_result *more)
+{
+	struct sets_work_result **last = &more;
+
+	while (*last)
+		last = &(*last)->next;
+	*last = *list;
+	*list = more;
+}
+
+static void wait_until(struct sets_draw *draw, pthread_cond_t *cond, int64_t time)
+{
+	pthread_cond_clockwait(
+		cond, &draw->lock, CLOCK_MONOTONIC,
+		&(struct timespec){.tv_sec = time / SETS_SECOND, .tv_nsec = time % SETS_SECOND});
+}
+
+/* Checkpoints have a thread of their own, since one may take longer than the lease. */
+static void *save(void *arg)
+{
+	struct sets_draw *draw = arg;
+	const struct sets_options *options = &draw->set->options;
+	int error = 0;
+
+	pthread_mutex_lock(&draw->lock);
+	while (!error && (draw->unsaved || !draw->closing)) {
+		if (!draw->unsaved) {
+			pthread_cond_wait(&draw->settled, &draw->lock);
+			continue;
+		}
+		if (draw->held && !draw->closing)
+			wait_until(draw, &draw->settled, sets_now() + GATHER);
+		struct sets_work_result *saved = draw->unsaved;
+		draw->unsaved = NULL;
+		pthread_mutex_unlock(&draw->lock);
+		error = options->checkpoint(options->checkpoint_arg);
+		pthread_mutex_lock(&draw->lock);
+		if (!error)
+			prepend(&draw->results, saved);
+		pthread_cond_signal(&draw->wanted);
+	}
+	if (error) {
+		struct sets_call call = {0};
+
+		sets_fail_errno(&call, error);
+		sets_fail(&call, error, "the output could not be saved: %s", call.cause);
+		end(draw, &call);
+	}
+	pthread_mutex_unlock(&draw->lock);
+	return NULL;
 }
 
 static size_t wanted(struct sets_draw *draw)
 {
+	draw->alone &= draw->claims.count > 0;
 	draw->limit = sets_appetite_limit(&draw->appetite, draw->held,
 					  draw->set->options.concurrency, draw->left);
-	return draw->alone || draw->quitting || draw->held >= draw->limit
+	return draw->alone || draw->quitting || draw->held >= draw->limit ||
+			       draw->claims.count > UNREPORTED_MAX
 		       ? 0
 		       : draw->limit - draw->held;
 }
@@ -195,23 +250,22 @@ static void forget(struct sets_draw *draw, const struct sets_work_result *result
 /* With the lock held, which it lets go meanwhile. */
 static int take_turn(struct sets_draw *draw, struct sets_call *call, struct sets_work_turn *turn)
 {
-	struct sets_work_result *results = draw->results, **last = &results;
+	struct sets_work_result *results = draw->results;
 
 	/* From here on, one that was returned is new if it comes again. */
-	for (; *last; last = &(*last)->next)
-		forget(draw, *last);
+	for (const struct sets_work_result *result = results; result; result = result->next)
+		forget(draw, result);
 	draw->results = NULL;
 	turn->results = results;
 	turn->lease = draw->lease;
-	turn->held = draw->held;
+	turn->held = draw->claims.count;
 	turn->draw = on_entry;
 	turn->arg = draw;
 	pthread_mutex_unlock(&draw->lock);
 	int result = sets_work_turn(draw->work, call, turn);
 	pthread_mutex_lock(&draw->lock);
 	if (result) {
-		*last = draw->results;
-		draw->results = results;
+		prepend(&draw->results, results);
 		return -1;
 	}
 	for (struct sets_work_result *next; results; results = next) {
@@ -256,13 +310,6 @@ static void heed(struct sets_draw *draw, const struct sets_work_turn *turn)
 	}
 }
 
-static void wait_until(struct sets_draw *draw, int64_t time)
-{
-	pthread_cond_clockwait(
-		&draw->wanted, &draw->lock, CLOCK_MONOTONIC,
-		&(struct timespec){.tv_sec = time / SETS_SECOND, .tv_nsec = time % SETS_SECOND});
-}
-
 /* Wait until there is reason for another turn. */
 static void rest(struct sets_draw *draw)
 {
@@ -275,10 +322,12 @@ static void rest(struct sets_draw *draw)
 		if (draw->results)
 			pause = MIN(pause, draw->held <= (idle ? 0 : draw->limit / 2) ? 0 : GATHER);
 		if (more)
-			pause = MIN(pause, idle ? idle : GATHER);
+			pause = MIN(pause, idle				   ? idle
+					   : draw->held <= draw->limit / 2 ? 0
+									   : GATHER);
 		if (now >= since + pause)
 			return;
-		wait_until(draw, MIN(since + pause, now + 2 * GATHER));
+		wait_until(draw, &draw->wanted, MIN(since + pause, now + 2 * GATHER));
 	}
 }
 
@@ -311,7 +360,7 @@ static void *serve(void *arg)
 			/* The others could not renew their leases either. */
 			patient_until = sets_now() + draw->lease;
 			for (int64_t until = sets_now() + RETRY_AFTER; sets_now() < until;)
-				wait_until(draw, until);
+				wait_until(draw, &draw->wanted, until);
 		} else {
 			end(draw, &call);
 		}
@@ -326,8 +375,12 @@ int sets_draw_feed(struct sets_draw *draw, struct sets_call *call, struct sets_b
 
 	pthread_mutex_lock(&draw->lock);
 	if (!draw->started) {
-		int error = sets_thread_start(&draw->agent, serve, draw);
+		bool saves = draw->set->options.checkpoint;
+		int error = saves ? sets_thread_start(&draw->saver, save, draw) : 0;
 
+		draw->saving = saves && !error;
+		if (!error)
+			error = sets_thread_start(&draw->agent, serve, draw);
 		draw->started = !error;
 		result = error ? sets_fail_errno(call, error) : 0;
 	}
@@ -392,6 +445,7 @@ int sets_draw_open(struct sets_set *set, struct sets_call *call, struct sets_bat
 				   .lock = PTHREAD_MUTEX_INITIALIZER,
 				   .wanted = PTHREAD_COND_INITIALIZER,
 				   .arrived = PTHREAD_COND_INITIALIZER,
+				   .settled = PTHREAD_COND_INITIALIZER,
 				   .left = -1};
 	sets_call_init(&draw->call);
 	draw->call.stop = &draw->closing;
@@ -414,12 +468,15 @@ void sets_draw_close(struct sets_draw *draw)
 		return;
 	pthread_mutex_lock(&draw->lock);
 	draw->closing = true;
+	pthread_cond_signal(&draw->settled);
 	pthread_cond_signal(&draw->wanted);
 	pthread_mutex_unlock(&draw->lock);
 	if (draw->started)
 		pthread_join(draw->agent, NULL);
 	if (draw->dealing)
 		pthread_join(draw->dealer, NULL);
+	if (draw->saving)
+		pthread_join(draw->saver, NULL);
 
 	/* If this fails, the lease runs out instead. */
 	pthread_mutex_lock(&draw->lock);

@@ -47,4 +47,6 @@ tests_unit_objects_LDADD = $(UNIT_LDADD)
 check_PROGRAMS += tests/set/few_threads
 tests_set_few_threads_LDADD = libcore.la
 tests_set_few_threads_LDFLAGS = $(AM_LDFLAGS) -Wl,--wrap=sets_task_start
+check_PROGRAMS += tests/split/draw
+tests_split_draw_LDADD = libcore.la
 dist_man_MANS += man/sets.3 man/sets.7

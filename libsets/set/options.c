@@ -82,3 +82,10 @@ void sets_options_lease(struct sets_options *options, int64_t nanoseconds)
 {
 	options->lease = nanoseconds > 0 ? MAX(LEASE_LEAST, MIN(nanoseconds, LEASE_MOST)) : 0;
 }
+
+void sets_options_checkpoint(struct sets_options *options, sets_checkpoint_fn *checkpoint,
+			     void *arg)
+{
+	options->checkpoint = checkpoint;
+	options->checkpoint_arg = arg;
+}

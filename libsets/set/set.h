@@ -30,6 +30,8 @@ struct sets_options {
 	char queue[201]; /* empty if it was too long */
 	uint64_t purpose;
 	int64_t lease;
+	sets_checkpoint_fn *checkpoint;
+	void *checkpoint_arg;
 };
 
 /* The ways to a file, cheapest first. Each passes what it cannot reach to the next. */
