@@ -6,6 +6,7 @@
 #include "base/map.h"
 #include "base/task.h"
 #include "name/cue.h"
+#include "set/pour.h"
 #include "sets/commands.h"
 
 #include <errno.h>
@@ -221,6 +222,7 @@ struct content {
 	struct sets_file file;
 	struct sets_member *member;
 	const char *_Atomic cause; /* if reading has failed */
+	struct sets_call failure;
 };
 
 static ssize_t read_content(struct sets_file *file, struct sets_call *call, void *bytes,
@@ -237,6 +239,19 @@ static ssize_t read_content(struct sets_file *file, struct sets_call *call, void
 	content->cause =
 		got < 0 ? sets_cause(content->member) : "it shrank while it was being copied";
 	return sets_fail(call, EIO, "%s", content->cause);
+}
+
+static int pour_content(struct sets_file *file, struct sets_call *call, struct sets_basin *basin)
+{
+	struct content *content = (struct content *)file;
+
+	if (!sets_member_pour(content->member, call, basin->fd))
+		return 0;
+	content->failure = *call;
+	if (call->error != ENOTSUP && call->error != ENOSPC && call->error != EDQUOT &&
+	    call->error != EFBIG)
+		content->cause = content->failure.cause;
+	return -1;
 }
 
 /* Open the member, and learn how much to copy: of a local file that grows, what is there now. */
@@ -278,7 +293,7 @@ static uint32_t mode_for(struct job *job, const char *name, uint32_t mode, bool 
 
 static void copy_file(struct job *job, const char *name, bool fresh)
 {
-	static const struct sets_file_ops ops = {.read = read_content};
+	static const struct sets_file_ops ops = {.read = read_content, .pour = pour_content};
 	const struct sets_cp *cp = job->cp;
 	struct content content = {.file.ops = &ops, .member = job->member};
 	struct sets_stat st;

@@ -136,6 +136,19 @@ static int use_read(struct sets_request *request, struct sets_file *file, int64_
 	return 0;
 }
 
+struct reporting {
+	struct sets_basin basin;
+	struct sets_request *request;
+};
+
+static int report_poured(struct sets_basin *basin, struct sets_call *call, int64_t bytes)
+{
+	struct sets_request *request = ((struct reporting *)basin)->request;
+
+	sets_msg_put(&request->out, bytes);
+	return sets_request_part(request) ? sets_fail_as(call, &request->call) : 0;
+}
+
 /* The requests on a handle. */
 static int serve_held(struct sets_request *request)
 {
@@ -158,6 +171,9 @@ static int serve_held(struct sets_request *request)
 		result = request->out.fd < 0 ? -1 : 0;
 	} else if (in->op == SETS_OP_ADVISE) {
 		sets_file_advise(file, call, first, second);
+	} else if (in->op == SETS_OP_POUR) {
+		result = sets_file_pour(
+			file, call, &(struct reporting){{in->fd, report_poured}, request}.basin);
 	}
 	sets_handles_drop(handles, handle, in->op == SETS_OP_CLOSE);
 	return result;
@@ -289,23 +305,15 @@ static int serve_sync(struct sets_request *request)
 }
 
 static const struct sets_handler handlers[] = {
-	{SETS_OP_STAT, serve_stat},
-	{SETS_OP_LIST, serve_list},
-	{SETS_OP_READLINK, serve_readlink},
-	{SETS_OP_OPEN, serve_open},
-	{SETS_OP_READ, serve_held},
-	{SETS_OP_DESCRIPTOR, serve_held},
-	{SETS_OP_ADVISE, serve_held},
-	{SETS_OP_CLOSE, serve_held},
-	{SETS_OP_COMMIT, serve_commit},
-	{SETS_OP_MKDIR, serve_one},
-	{SETS_OP_REMOVE, serve_one},
-	{SETS_OP_RENAME, serve_two},
-	{SETS_OP_LINK, serve_two},
-	{SETS_OP_SYMLINK, serve_two},
-	{SETS_OP_ATTRIBUTES, serve_attributes},
-	{SETS_OP_SYNC, serve_sync},
-	{0},
+	{SETS_OP_STAT, serve_stat},	    {SETS_OP_LIST, serve_list},
+	{SETS_OP_READLINK, serve_readlink}, {SETS_OP_OPEN, serve_open},
+	{SETS_OP_READ, serve_held},	    {SETS_OP_DESCRIPTOR, serve_held},
+	{SETS_OP_ADVISE, serve_held},	    {SETS_OP_POUR, serve_held},
+	{SETS_OP_CLOSE, serve_held},	    {SETS_OP_COMMIT, serve_commit},
+	{SETS_OP_MKDIR, serve_one},	    {SETS_OP_REMOVE, serve_one},
+	{SETS_OP_RENAME, serve_two},	    {SETS_OP_LINK, serve_two},
+	{SETS_OP_SYMLINK, serve_two},	    {SETS_OP_ATTRIBUTES, serve_attributes},
+	{SETS_OP_SYNC, serve_sync},	    {0},
 };
 
 const struct sets_service sets_service_store = {.handlers = handlers};

@@ -1,6 +1,6 @@
 libserver_la_SOURCES += \
 	libsets/fetch/ahead.c libsets/fetch/ahead.h \
-	libsets/fetch/body.c libsets/fetch/body.h libsets/fetch/pull.c libsets/fetch/reader.c \
+	libsets/fetch/body.c libsets/fetch/body.h libsets/fetch/pour.c libsets/fetch/pull.c libsets/fetch/reader.c \
 	libsets/fetch/fallback.c libsets/fetch/open.c libsets/fetch/pins.c libsets/fetch/pins.h \
 	libsets/fetch/reader.h libsets/fetch/structures.c libsets/fetch/supply.c libsets/fetch/unread.c \
 	libsets/fetch/cache.c libsets/fetch/cache.h libsets/fetch/entry.c libsets/fetch/shelf.h \

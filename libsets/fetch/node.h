@@ -72,6 +72,10 @@ void sets_node_learn(struct sets_node *node, struct sets_stat *st, int64_t when)
 int sets_node_wait(struct sets_node *node, struct sets_origin *origin, struct sets_call *call,
 		   struct sets_turn *turn);
 
+/* pour.c */
+
+int sets_reader_pour(struct sets_file *file, struct sets_call *call, struct sets_basin *basin);
+
 /* listing.c */
 
 int sets_listing_list(struct sets_store *store, struct sets_call *call, const char *path,

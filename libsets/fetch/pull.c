@@ -22,7 +22,7 @@ void sets_pull_release(struct sets_pull *pull)
 
 static int fail_changed(struct sets_call *call)
 {
-	return sets_fail(call, ESTALE, "the file changed on the server while it was being read");
+	return sets_fail(call, ESTALE, SETS_CHANGED_MIDWAY);
 }
 
 /* The body's version, if the server can be trusted to give another for other content. */

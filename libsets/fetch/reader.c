@@ -172,6 +172,7 @@ static void reader_close(struct sets_file *file)
 const struct sets_file_ops sets_reader_ops = {.read = reader_read,
 					      .descriptor = reader_descriptor,
 					      .advise = reader_advise,
+					      .pour = sets_reader_pour,
 					      .close = reader_close};
 
 int64_t sets_reader_size(struct sets_file *file)

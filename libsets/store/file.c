@@ -103,6 +103,17 @@ void sets_file_advise(struct sets_file *file, struct sets_call *call, int64_t of
 		file->ops->advise(file, call, offset, length);
 }
 
+int sets_basin_note(struct sets_basin *basin, struct sets_call *call, int64_t bytes)
+{
+	return basin->poured ? basin->poured(basin, call, bytes) : 0;
+}
+
+int sets_file_pour(struct sets_file *file, struct sets_call *call, struct sets_basin *basin)
+{
+	return file->ops->pour ? file->ops->pour(file, call, basin)
+			       : sets_fail_errno(call, ENOTSUP);
+}
+
 void sets_file_close(struct sets_file *file)
 {
 	if (file)

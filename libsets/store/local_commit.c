@@ -88,7 +88,7 @@ static bool worth_patching(const struct commit *self)
 	return covered < BIG_PATCH || covered < size / 2;
 }
 
-static int write_draft(struct commit *self)
+static int copy_to_draft(struct commit *self)
 {
 	struct sets_file *content = self->change->content;
 	struct sets_call *call = self->call;
@@ -122,6 +122,14 @@ static int write_draft(struct commit *self)
 	if (content->stat.size != SETS_NO_SIZE && content->stat.size != size)
 		return sets_fail(call, EIO, "the content is not of its stated size");
 	return hole && sets_sys.ftruncate(self->draft.fd, size) ? sets_fail_errno(call, errno) : 0;
+}
+
+static int write_draft(struct commit *self)
+{
+	if (!sets_file_pour(self->change->content, self->call,
+			    &(struct sets_basin){.fd = self->draft.fd}))
+		return 0;
+	return self->call->error == ENOTSUP ? copy_to_draft(self) : -1;
 }
 
 /* Access control lists are among them. Those that we may not set are the system's to give. */

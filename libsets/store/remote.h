@@ -37,6 +37,8 @@ static inline bool sets_version_agrees(const char *one, const char *other)
 	return !strcmp(sets_version_plain(one), sets_version_plain(other));
 }
 
+#define SETS_CHANGED_MIDWAY "the file changed on the server while it was being read"
+
 /* How a get is being answered. */
 struct sets_answer {
 	struct sets_stat stat; /* of the whole file */

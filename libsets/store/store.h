@@ -80,6 +80,13 @@ struct sets_file {
 	struct sets_stat stat; /* as of opening; stat.cached says that no byte had to be fetched */
 };
 
+/* A regular file that content is written to, at its own offsets and in any order. */
+struct sets_basin {
+	int fd;
+	/* Optional: this many more bytes are there. Any thread calls it, but one at a time. */
+	int (*poured)(struct sets_basin *basin, struct sets_call *call, int64_t bytes);
+};
+
 struct sets_file_ops {
 	/* At least one byte, or 0 at the end. Good bytes are returned before the error after them.
 	 */
@@ -94,6 +101,11 @@ struct sets_file_ops {
 	/* Optional: this range will be read soon. It does not wait. */
 	void (*advise)(struct sets_file *file, struct sets_call *call, int64_t offset,
 		       int64_t length);
+	/*
+	 * Optional: write the whole content to a basin. It fails with ENOTSUP, and may have written
+	 * some of it, if the caller had better read it.
+	 */
+	int (*pour)(struct sets_file *file, struct sets_call *call, struct sets_basin *basin);
 	void (*close)(struct sets_file *file);
 };
 
@@ -249,6 +261,8 @@ int sets_file_slurp(struct sets_file *file, struct sets_call *call, size_t limit
 int sets_file_descriptor(struct sets_file *file, struct sets_call *call, bool wait);
 void sets_file_advise(struct sets_file *file, struct sets_call *call, int64_t offset,
 		      int64_t length);
+int sets_file_pour(struct sets_file *file, struct sets_call *call, struct sets_basin *basin);
+int sets_basin_note(struct sets_basin *basin, struct sets_call *call, int64_t bytes);
 void sets_file_close(struct sets_file *file); /* takes NULL */
 
 /* A file over bytes that the caller keeps for as long as it is open. */

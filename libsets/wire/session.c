@@ -220,6 +220,19 @@ static void held_advise(struct sets_file *file, struct sets_call *call, int64_t 
 	sets_channel_tell(((struct held_file *)file)->channel, &request.msg);
 }
 
+static int held_pour(struct sets_file *file, struct sets_call *call, struct sets_basin *basin)
+{
+	struct request request;
+
+	compose_held(&request, call, SETS_OP_POUR, file)->fd = basin->fd;
+	int more = ask_held(file, call, &request);
+	while (more > 0)
+		more = sets_basin_note(basin, call, sets_msg_get(&request.exchange.reply))
+			       ? -1
+			       : sets_exchange_next(&request.exchange, call);
+	return finish(&request, more);
+}
+
 static void held_close(struct sets_file *file)
 {
 	struct sets_channel *channel = ((struct held_file *)file)->channel;
@@ -236,6 +249,7 @@ static struct sets_file *held_file(struct sets_exchange *exchange, int64_t handl
 	static const struct sets_file_ops ops = {.read = held_read,
 						 .descriptor = held_descriptor,
 						 .advise = held_advise,
+						 .pour = held_pour,
 						 .close = held_close};
 	struct held_file *self = malloc(sizeof(*self));
 

@@ -23,6 +23,7 @@ enum {
 	SETS_OP_SYMLINK,    /* name, target */
 	SETS_OP_ATTRIBUTES, /* name, mode, uid, gid, mtime */
 	SETS_OP_SYNC,	    /* name */
+	SETS_OP_POUR,	    /* handle, and a descriptor -> a count of bytes in each PART */
 };
 
 /*

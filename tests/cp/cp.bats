@@ -110,6 +110,40 @@ described() { find "$1" ! -type l -printf '%P %m %T@\n' | sort; }
 	cmp out/big src/b/big
 }
 
+# 70 MB, in which no two blocks are alike.
+make_huge() {
+	head -c 70000000 /dev/urandom >src/huge
+	touch -d 2020-01-01 src/huge
+}
+
+@test "a huge download passes the cache by, and is resumed where it breaks" {
+	make_huge
+	start_faulty src --cut-once 200000
+	sets cp "$url/huge" out
+	cmp out/huge src/huge
+	[ "$(du -sk "$SETS_HOME/cache" | cut -f1)" -lt 1000 ]
+
+	start_faulty src --ignore-range
+	sets cp "$url/huge" again
+	cmp again src/huge
+}
+
+@test "a huge download that changes midway leaves the old file" {
+	need nginx
+	make_huge
+	echo old >out/huge
+	start_nginx src
+	SETS_BWLIMIT=2M sets cp "$url/huge" out 2>said &
+	under_way() { [ "$(wc -l <"$server_log")" -ge 3 ]; }
+	eventually under_way
+	touch -d 2021-01-01 src/huge
+	status=0
+	wait $! || status=$?
+	same $status 1
+	contains "$(cat said)" "$url/huge: the file changed on the server"
+	same "$(files out) $(cat out/huge)" 'huge old'
+}
+
 @test "it copies out of an archive and into a layer" {
 	need zstd
 	tar czf src.tgz src

@@ -104,7 +104,7 @@ static void ask_ahead(struct reading *self, unsigned depth)
 
 static int fail_changed(struct reading *self, struct sets_call *call)
 {
-	sets_fail(call, ESTALE, "the file changed on the server while it was being read");
+	sets_fail(call, ESTALE, SETS_CHANGED_MIDWAY);
 	call->transient = !self->answered;
 	return -1;
 }
