@@ -50,7 +50,7 @@ static bool is_current(const struct sets_reader *self, const struct sets_call *c
 /* A reader who is already waiting, and will read it all, should not leave the link idle. */
 static int64_t first_length(const struct sets_reader *self, const struct sets_call *call)
 {
-	if (!self->ahead.sequential || call->structure.type)
+	if (!self->ahead.sequential || call->structure.type || call->hotspot)
 		return SETS_BLOCK;
 	return call->urgency == SETS_DEMAND && !sets_limit_get()
 		       ? MIN(LONG_FIRST_RANGE, sets_body_window())
@@ -127,6 +127,8 @@ static int settle(struct sets_reader *self, struct sets_call *call)
 	if (call->offline && !sets_entry_is_whole(body->entry))
 		return sets_fail(call, EHOSTUNREACH, "only part of it is cached");
 	body->keep_whole |= sets_pins_touch(call, body->node->name, body->entry);
+	if (call->hotspot && !call->offline && sets_hot_join(self, call))
+		return -1;
 	if (call->whole)
 		sets_supply_all(self);
 	return 0;
@@ -151,6 +153,9 @@ int sets_reader_open(struct sets_store *store, struct sets_call *call, const cha
 	self->file.ops = &sets_reader_ops;
 	self->ahead.sequential = flags & SETS_OPEN_SEQUENTIAL;
 	self->ahead.structure = call->structure;
+	/* Told that, a store may send the whole file, which peers could have sent. */
+	if (call->hotspot)
+		flags &= ~(unsigned)SETS_OPEN_SEQUENTIAL;
 	self->source = sets_source_new(origin, call, path, flags);
 	if (!self->source) {
 		free(self);

@@ -120,7 +120,7 @@ static int reader_descriptor(struct sets_file *file, struct sets_call *call, boo
 	pthread_mutex_lock(&body->node->lock);
 	for (int64_t offset = 0; ready > 0 && !sets_entry_is_whole(body->entry); offset += ready)
 		ready = wait ? await_more(self, call, offset) : sets_fail_errno(call, EAGAIN);
-	if (ready >= 0)
+	if (ready >= 0 && !(ready = sets_hot_check(self->hot, call)))
 		body->unused = 0;
 	pthread_mutex_unlock(&body->node->lock);
 	if (ready < 0)
@@ -152,6 +152,7 @@ static void reader_close(struct sets_file *file)
 	struct sets_tally tally = {0};
 
 	sets_unread_leave(self);
+	sets_hot_leave(self->hot);
 	pthread_mutex_lock(&source->node->lock);
 	if (self->body) {
 		LIST_REMOVE(&self->cursor, link);

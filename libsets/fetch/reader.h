@@ -3,6 +3,7 @@
 #define SETS_FETCH_READER_H
 
 #include "fetch/body.h"
+#include "share/hot.h"
 
 /* What opening fetches of a file that will be read whole. */
 #define SETS_FIRST_RANGE (256 << 10)
@@ -15,7 +16,8 @@ struct sets_reader {
 	struct sets_ahead ahead;
 	struct sets_pace byte_time; /* what the program spends on a byte, between reads */
 	int64_t returned_at, returned;
-	int64_t lead; /* that a player was given, which is kept up */
+	int64_t lead;	      /* that a player was given, which is kept up */
+	struct sets_hot *hot; /* if it shares the file with other clients */
 
 	/* unread.c's. */
 	TAILQ_ENTRY(sets_reader) link;

@@ -93,6 +93,8 @@ static bool start(struct sets_reader *self, struct sets_range range)
 /* A window's last piece waits until it is whole, unless the range is `exact`. */
 static void fill(struct sets_reader *self, struct sets_range range, int64_t piece, bool exact)
 {
+	if (sets_hot_want(self->hot, range, exact))
+		return;
 	for (;;) {
 		struct sets_range gap = first_gap(self->body, range);
 
@@ -187,6 +189,7 @@ int64_t sets_supply_await(struct sets_reader *self, struct sets_call *call, int6
 	const struct sets_entry *entry = body->entry;
 	struct sets_plan rest = *plan, units = {.first = plan->first, .end = plan->end};
 	struct sets_pull *pull = NULL;
+	bool shared = false;
 	int64_t reach;
 	int result = 0;
 
@@ -204,16 +207,24 @@ int64_t sets_supply_await(struct sets_reader *self, struct sets_call *call, int6
 		if (!pull || pull->done || pull->next > reach || pull->end <= reach) {
 			if (pull)
 				sets_pull_release(pull);
-			pull = demand(self, call, reach, plan->now);
+			shared = !sets_supply_bringing(body, reach) &&
+				 sets_hot_need(self->hot, reach);
+			pull = shared ? NULL : demand(self, call, reach, plan->now);
 			sets_supply_ahead(self, &rest);
 		}
 		*waited = true;
-		result = pull ? sets_node_wait(body->node, self->source->origin, call, &pull->turn)
-			      : -1;
+		if (pull)
+			result =
+				sets_node_wait(body->node, self->source->origin, call, &pull->turn);
+		else
+			result = shared ? sets_call_wait(call, &body->node->news, &body->node->lock)
+					: -1;
 	}
 	if (pull)
 		sets_pull_release(pull);
 	else if (!result)
 		sets_supply_ahead(self, &rest);
+	if (sets_hot_check(self->hot, call))
+		return -1;
 	return result && reach == offset ? -1 : reach - offset;
 }

@@ -104,6 +104,11 @@ cap_host() {
 	configure_host .switch tc qdisc replace dev "port$(host_field "$1" 2)" "${cap[@]}"
 }
 
+uncap_host() {
+	configure_host "$1" tc qdisc replace dev eth0 root pfifo
+	configure_host .switch tc qdisc replace dev "port$(host_field "$1" 2)" root pfifo
+}
+
 # Drop every packet to and from a host, in silence; and stop doing so.
 cut_host() { configure_host .switch ip link set "port$(host_field "$1" 2)" nomaster; }
 heal_host() { configure_host .switch ip link set "port$(host_field "$1" 2)" master sw; }

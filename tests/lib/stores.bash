@@ -30,7 +30,7 @@ need_file() { [ -e "$1" ] || need "$1"; }
 
 # s3_curl PATH [CURL_OPTION...]: a signed request for an escaped path.
 s3_curl() {
-	curl -fsS --aws-sigv4 "aws:amz:${AWS_REGION:-us-east-1}:s3" -u tester:tester-secret \
+	"${server_prefix[@]}" curl -fsS --aws-sigv4 "aws:amz:${AWS_REGION:-us-east-1}:s3" -u tester:tester-secret \
 		-H 'x-amz-content-sha256: UNSIGNED-PAYLOAD' "$AWS_ENDPOINT_URL/$1" "${@:2}"
 }
 

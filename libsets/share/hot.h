@@ -1,0 +1,32 @@
+/*
+ * What fetch/ calls for a reader under .Hotspot. The reader's plans go to a swarm, which puts
+ * blocks into the same body, from peers or by pulls. Whenever the swarm declines, the reader does
+ * as any other would.
+ */
+#ifndef SETS_SHARE_HOT_H
+#define SETS_SHARE_HOT_H
+
+#include "base/call.h"
+#include "fetch/ranges.h"
+
+struct sets_reader;
+struct sets_hot;
+
+/* Set reader->hot, if its file can be shared. Hold the node's lock, which it lets go meanwhile. */
+int sets_hot_join(struct sets_reader *reader, struct sets_call *call);
+
+/* Without the lock. Takes NULL. */
+void sets_hot_leave(struct sets_hot *hot);
+
+/* The rest need the lock, and take NULL. */
+
+/* Whether it will fetch this range. Unless that is `exact`, the reader is expected to go on. */
+bool sets_hot_want(struct sets_hot *hot, struct sets_range range, bool exact);
+
+/* Whether the reader should wait for the node's news, rather than start a pull at this offset. */
+bool sets_hot_need(struct sets_hot *hot, int64_t offset);
+
+/* Fail with ESTALE if what has been fetched can no longer be trusted. */
+int sets_hot_check(const struct sets_hot *hot, struct sets_call *call);
+
+#endif
