@@ -15,11 +15,13 @@ sets_SOURCES += bin/sets/compress.c
 dist_man_MANS += man/sets-compress.1
 
 STORE_RIG = tests/unit/store_rig.c tests/unit/store_rig.h
-UNIT_TESTS += tests/unit/local_commit tests/unit/compress
+UNIT_TESTS += tests/unit/local_commit tests/unit/compress tests/unit/compress_names
 tests_unit_local_commit_SOURCES = tests/unit/local_commit.c $(STORE_RIG)
 tests_unit_local_commit_LDADD = $(UNIT_LDADD)
-tests_unit_compress_SOURCES = tests/unit/compress.c $(STORE_RIG)
+tests_unit_compress_SOURCES = tests/unit/compress.c tests/unit/compress_rig.h $(STORE_RIG)
 tests_unit_compress_LDADD = $(UNIT_LDADD)
+tests_unit_compress_names_SOURCES = tests/unit/compress_names.c $(STORE_RIG)
+tests_unit_compress_names_LDADD = $(UNIT_LDADD)
 
 check_PROGRAMS += bench/view
 bench_view_SOURCES = bench/view.c
