@@ -10,6 +10,7 @@
 
 #include <dirent.h>
 #include <pthread.h>
+#include <sched.h>
 #include <string.h>
 #include <sys/file.h>
 #include <sys/param.h>
@@ -196,6 +197,7 @@ static int ask_by_lane(const struct file *file, struct sets_question *question)
 
 	lane->op = question->op;
 	lane->pid = getpid();
+	lane->processor = sched_getcpu();
 	lane->offset = question->offset;
 	lane->number = question->length;
 	memccpy(lane->command, program_invocation_short_name, '\0', sizeof(lane->command) - 1);

@@ -11,6 +11,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -18,6 +19,7 @@
 #include <unistd.h>
 
 #define LANE_NAP SETS_SECOND
+#define BULK (32 << 10)
 
 static const char *const number_keys[] = {"pid", "handle", "flags", "offset", "length", "whence"};
 static const char *const text_keys[] = {"path", "command", "to", "call"};
@@ -128,6 +130,23 @@ static int say(json_t *object)
 	return result;
 }
 
+/*
+ * The asker only waits while we work, and bytes pass far quicker through one processor's cache than
+ * between two. So this thread moves to the asker's, but is not bound there.
+ */
+static void join_asker(int processor)
+{
+	cpu_set_t allowed, only;
+
+	if (processor < 0 || processor == sched_getcpu() ||
+	    sched_getaffinity(0, sizeof(allowed), &allowed) || !CPU_ISSET(processor, &allowed))
+		return;
+	CPU_ZERO(&only);
+	CPU_SET(processor, &only);
+	sched_setaffinity(0, sizeof(only), &only);
+	sched_setaffinity(0, sizeof(allowed), &allowed);
+}
+
 static void serve_turn(struct sets_card *card, int64_t handle)
 {
 	struct sets_lane *lane = &card->lane;
@@ -137,6 +156,9 @@ static void serve_turn(struct sets_card *card, int64_t handle)
 		.texts = {card->path, lane->command},
 		.bytes = lane->bytes};
 
+	/* The last verdict is the best guess at this one. */
+	if (lane->number >= BULK && lane->verdict == SETS_ANSWER)
+		join_asker(lane->processor);
 	server.handler(&request, server.context);
 	if (request.standing && request.verdict != SETS_ANSWER) {
 		lane->ops &= ~request.op;

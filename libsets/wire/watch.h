@@ -125,6 +125,7 @@ struct sets_lane {
 	} asked, answered;
 	unsigned op, verdict;
 	pid_t pid;
+	int processor;		/* that the asker is on, or -1 */
 	int64_t offset, number; /* the length, and then the result */
 	char command[64];
 	_Alignas(4096) char bytes[SETS_WATCH_PIECE];
