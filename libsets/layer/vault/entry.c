@@ -388,6 +388,7 @@ int sets_dentry_put(struct sets_visit *visit, struct sets_dentry *entry,
 		seen.standing = SETS_PRESENT;
 		seen.born = entry->born;
 		record(visit, entry, bytes.data, &seen, false);
+		sets_ledger_gather(visit->vault->ledger, false);
 		if (length)
 			remember_table(view, &head->node, body);
 	}
@@ -408,6 +409,7 @@ static int set_standing(struct sets_visit *visit, const struct sets_slot *slot,
 		seen.length = 0;
 	if (seen.serial)
 		sets_ledger_put(visit->vault->ledger, slot, &seen, true);
+	sets_ledger_gather(visit->vault->ledger, false);
 	return 0;
 }
 

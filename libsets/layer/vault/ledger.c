@@ -184,11 +184,21 @@ void sets_ledger_close(struct sets_ledger *ledger)
 	free(ledger);
 }
 
+void sets_ledger_gather(struct sets_ledger *ledger, bool gathering)
+{
+	pthread_mutex_lock(&ledger->lock);
+	if (gathering == (bool)sqlite3_get_autocommit(ledger->db) &&
+	    sqlite3_exec(ledger->db, gathering ? "BEGIN IMMEDIATE" : "COMMIT", NULL, NULL, NULL))
+		sqlite3_exec(ledger->db, "ROLLBACK", NULL, NULL, NULL);
+	pthread_mutex_unlock(&ledger->lock);
+}
+
 /* Pins are few, and one that a power cut undid could let a revoked member back in. */
 static int step_durably(struct sets_ledger *ledger, struct sets_call *call, sqlite3_stmt *statement)
 {
+	if (!sqlite3_get_autocommit(ledger->db))
+		sqlite3_exec(ledger->db, "COMMIT", NULL, NULL, NULL);
 	int status = sqlite3_step(statement);
-
 	if (status == SQLITE_DONE)
 		sqlite3_wal_checkpoint(ledger->db, NULL);
 	return end(ledger, call, statement, status);

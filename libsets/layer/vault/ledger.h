@@ -55,4 +55,10 @@ void sets_ledger_put(struct sets_ledger *ledger, const struct sets_slot *slot,
 int sets_ledger_tags(struct sets_ledger *ledger, struct sets_call *call,
 		     const uint8_t folder[SETS_ID], struct sets_buf *tags);
 
+/*
+ * Begin or end one transaction for many gets and puts, which keeps other processes from putting
+ * meanwhile. Anyone may end it early, as one must whose put has to outlast a crash.
+ */
+void sets_ledger_gather(struct sets_ledger *ledger, bool gathering);
+
 #endif

@@ -234,10 +234,15 @@ static int list_batch(struct listing *listing, size_t count, sets_listed_fn *eac
 		cached = cached && !visit->vault->store.remote &&
 			 sets_dentry_is_cached(visit, &slot);
 	}
+	bool gathering = !cached && !visit->vault->store.remote;
+	if (gathering)
+		sets_ledger_gather(visit->vault->ledger, true);
 	int result = sets_call_check(visit->call) ||
 		     sets_task_each(visit->call, count,
 				    cached ? 1 : sets_depot_width(&visit->vault->depot),
 				    load_listed, listing);
+	if (gathering)
+		sets_ledger_gather(visit->vault->ledger, false);
 	for (size_t i = 0; i < count; i++) {
 		struct loaded *loaded = &listing->batch[i];
 

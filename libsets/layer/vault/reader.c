@@ -1,6 +1,7 @@
 /*
  * Reading a file. Whole blocks go straight to the caller; other reads are served from a window of
  * plaintext, which grows while the reading is sequential so that its segments are fetched at once.
+ * At its full size, the next one is decoded while the reader uses this one.
  */
 #include "config.h"
 
@@ -36,6 +37,12 @@ struct sets_reader {
 	int64_t next; /* where the last decoding ended */
 	size_t ahead;
 	int64_t advised;
+	struct following {
+		struct sets_call *call; /* while it is being decoded */
+		char *bytes;
+		int64_t start, end; /* empty if there is none, or if it failed */
+	} following;
+	pthread_cond_t followed;
 };
 
 struct decoding {
@@ -138,6 +145,62 @@ static size_t copy_window(struct sets_reader *self, void *bytes, size_t length, 
 	return length;
 }
 
+/* A failure is left for the reader's own attempt to find. */
+static void decode_following(void *arg)
+{
+	struct sets_reader *self = arg;
+	struct following *following = &self->following;
+
+	advise(self, following->call, following->start + LOCAL_ADVICE,
+	       MIN(following->end + LOCAL_ADVICE, self->node.size));
+	ssize_t got =
+		decode(self, following->call, following->start, following->end, following->bytes);
+	pthread_mutex_lock(&self->lock);
+	following->end = following->start + MAX(got, 0);
+	free(following->call);
+	following->call = NULL;
+	pthread_cond_broadcast(&self->followed);
+	pthread_mutex_unlock(&self->lock);
+}
+
+/* With the lock: begin to decode from where the last decoding ended. */
+static void follow(struct sets_reader *self, const struct sets_call *call)
+{
+	struct following *following = &self->following;
+
+	if (following->call || self->next >= self->node.size ||
+	    (!following->bytes && !(following->bytes = malloc(LOCAL_WINDOW))) ||
+	    !(following->call = sets_call_keep(call)))
+		return;
+	following->start = self->next;
+	following->end = MIN(self->next + LOCAL_WINDOW, self->node.size);
+	if (!sets_task_start(decode_following, self))
+		return;
+	free(following->call);
+	following->call = NULL;
+	following->end = following->start;
+}
+
+/* With the lock: if the following window has this offset, make it the window. */
+static bool advance(struct sets_reader *self, const struct sets_call *call, int64_t offset)
+{
+	struct following *following = &self->following;
+
+	while (following->call && offset >= following->start && offset < following->end)
+		pthread_cond_wait(&self->followed, &self->lock);
+	if (offset < following->start || offset >= following->end)
+		return false;
+	char *spare = self->end - self->start >= LOCAL_WINDOW ? self->window : NULL;
+	if (!spare)
+		free(self->window);
+	self->window = following->bytes;
+	self->start = following->start;
+	self->next = self->end = following->end;
+	*following = (struct following){.bytes = spare};
+	follow(self, call);
+	return true;
+}
+
 static ssize_t reader_read(struct sets_file *file, struct sets_call *call, void *bytes,
 			   size_t length, int64_t offset)
 {
@@ -152,6 +215,8 @@ static ssize_t reader_read(struct sets_file *file, struct sets_call *call, void 
 
 	pthread_mutex_lock(&self->lock);
 	size_t copied = copy_window(self, bytes, length, offset);
+	if (!copied && advance(self, call, offset))
+		copied = copy_window(self, bytes, length, offset);
 	int64_t end = wanted, advised = 0, advice = 0;
 	if (!copied) {
 		self->ahead = start == self->next ? MIN(MAX(4 * self->ahead, SETS_BLOCK), most) : 0;
@@ -162,6 +227,8 @@ static ssize_t reader_read(struct sets_file *file, struct sets_call *call, void 
 			advice = MIN(end + LOCAL_ADVICE / (int64_t)(most / self->ahead), size);
 		}
 		self->advised = advice;
+		if (self->ahead == LOCAL_WINDOW && !self->vault->store.remote)
+			follow(self, call);
 	}
 	pthread_mutex_unlock(&self->lock);
 	if (copied)
@@ -211,6 +278,11 @@ static void reader_close(struct sets_file *file)
 {
 	struct sets_reader *self = (struct sets_reader *)file;
 
+	pthread_mutex_lock(&self->lock);
+	while (self->following.call)
+		pthread_cond_wait(&self->followed, &self->lock);
+	pthread_mutex_unlock(&self->lock);
+	free(self->following.bytes);
 	if (self->node.kind == SETS_SEGMENTED) {
 		pthread_mutex_lock(&self->vault->lock);
 		LIST_REMOVE(self, link);
@@ -270,6 +342,7 @@ struct sets_file *sets_content_open(struct sets_visit *visit, const struct sets_
 	self->table = *body;
 	*body = (struct sets_buf){0};
 	pthread_mutex_init(&self->lock, NULL);
+	pthread_cond_init(&self->followed, NULL);
 	sets_node_stat(&self->node, &self->file.stat);
 
 	if (self->node.kind == SETS_SEGMENTED) {

@@ -258,7 +258,7 @@ static struct sets_view *recent_view(struct sets_vault *vault, const struct sets
 	int64_t now = sets_wall();
 
 	pthread_mutex_lock(&vault->lock);
-	bool good = vault->listed >= call->fresh_after &&
+	bool good = (call->guest || vault->listed >= call->fresh_after) &&
 		    (uint64_t)(now - vault->listed) < LIST_EVERY &&
 		    (version ? !strcmp(version, vault->group_version)
 			     : (uint64_t)(now - vault->checked) < SETS_MOMENT) &&
