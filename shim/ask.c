@@ -94,7 +94,7 @@ static enum outcome converse(int socket, struct sets_exchange *exchange, struct 
 			   exchange->payload_length) &&
 	    errno != EPIPE)
 		return lost(cause);
-	for (bool started = false;; started = true) {
+	for (bool started = false;;) {
 		if (receive(socket, exchange, reply)) {
 			enum outcome outcome = lost(cause);
 
@@ -102,6 +102,12 @@ static enum outcome converse(int socket, struct sets_exchange *exchange, struct 
 		}
 		if (reply->op != SETS_OP_PART)
 			break;
+		if (reply->fd >= 0) {
+			sets_board_take(reply->fd);
+			sets_wire_close(reply->fd);
+			continue;
+		}
+		started = true;
 		if (exchange->part && exchange->part(exchange)) {
 			sets_wire_explain(cause, SETS_SHIM_CAUSE, "cannot take setsd's answer");
 			return REFUSED;
@@ -224,6 +230,8 @@ int sets_query_send(struct sets_query *query)
 		return sets_refuse(ENAMETOOLONG);
 	if (!query->exchange.harmless)
 		sets_remember_stat(NULL, NULL);
+	else if (sets_board_answers(query))
+		return 0;
 	for (int attempts = 0; sets_exchange(&query->exchange); attempts++) {
 		if (errno != SETS_EUNKNOWN)
 			return -1;

@@ -1,4 +1,4 @@
-/* Reading directories: getdents, streams, scandir and glob. */
+/* Reading directories: getdents, streams and scandir. */
 #include "config.h"
 
 #include "shim/held.h"
@@ -6,7 +6,6 @@
 #include "wire/frame.h"
 
 #include <dirent.h>
-#include <glob.h>
 #include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
@@ -30,23 +29,6 @@ struct stream {
 };
 
 static const char mark;
-
-/* The entry that dash has just read from an ordinary directory, while that is open. */
-static const struct dirent *matched;
-static bool is_dash;
-
-static __attribute__((constructor)) void recognise_dash(void)
-{
-	const char *name = program_invocation_short_name;
-
-	name += *name == '-';
-	is_dash = !strcmp(name, "sh") || !strcmp(name, "dash");
-}
-
-bool sets_is_wildcard_match(struct sets_span name)
-{
-	return matched && sets_span_is(name, matched->d_name);
-}
 
 /* The descriptor's offset is the number of entries that have been read. */
 static ssize_t list(const struct sets_held *held, void *records, size_t size, bool *ended)
@@ -136,8 +118,7 @@ EXPORT int closedir(DIR *given)
 	DIR *volatile dir = given;
 	struct stream *stream = ours(dir);
 
-	if (is_dash)
-		matched = NULL;
+	sets_wildcard_notice(NULL);
 	if (dir && !stream)
 		sets_watch_forget(REAL(dirfd)(dir));
 	if (!stream)
@@ -186,8 +167,7 @@ EXPORT struct dirent *readdir(DIR *dir)
 
 	if (!stream) {
 		entry = REAL(readdir)(dir);
-		if (is_dash)
-			matched = entry;
+		sets_wildcard_notice(entry);
 		return entry;
 	}
 	pthread_mutex_lock(&stream->lock);
@@ -316,34 +296,3 @@ EXPORT int scandir(const char *path, struct dirent ***out, select_fn *select, co
 	return scandirat(AT_FDCWD, path, out, select, compare);
 }
 TWIN(scandir, scandir64);
-
-static void *glob_opendir(const char *path)
-{
-	return opendir(path);
-}
-
-static struct dirent *glob_readdir(void *dir)
-{
-	return readdir(dir);
-}
-
-static void glob_closedir(void *dir)
-{
-	closedir(dir);
-}
-
-/* The symbol has a version, so that programs which were built for the old glob() keep it. */
-EXPORT int glob(const char *pattern, int flags, int (*on_error)(const char *, int), glob_t *found)
-{
-	if (!found || (flags & GLOB_ALTDIRFUNC))
-		return REAL(glob)(pattern, flags, on_error, found);
-	found->gl_opendir = glob_opendir;
-	found->gl_readdir = glob_readdir;
-	found->gl_closedir = glob_closedir;
-	found->gl_stat = stat;
-	found->gl_lstat = lstat;
-	int result = REAL(glob)(pattern, flags | GLOB_ALTDIRFUNC, on_error, found);
-	found->gl_flags &= ~GLOB_ALTDIRFUNC;
-	return result;
-}
-TWIN(glob, glob64);

@@ -40,4 +40,7 @@ int sets_after_close(const struct sets_held *held, int result);
 /* The status to exit with, after the kinds have been told. */
 int sets_before_exit(int status);
 
+/* A new descriptor with all of a stand-in's content, or -1. */
+int sets_fetch_whole(const struct sets_held *held);
+
 #endif

@@ -2,6 +2,7 @@
 # wraps. Programs do pass NULL where libc's headers say that they will not.
 lib_LTLIBRARIES += libsets.la
 libsets_la_SOURCES = $(NAME_FILES) $(WIRE_FILES) \
+	libsets/wire/logins.c shim/board.c shim/dlopen.c shim/wildcard.c \
 	shim/ask.c shim/change.c shim/cwd.c shim/dir.c shim/exec.c shim/exec.h shim/fts.c \
 	shim/ftw.c shim/held.c shim/held.h shim/io.c shim/next.c shim/open.c shim/program.c \
 	shim/program.h shim/route.c shim/route.h shim/shim.h shim/spawn.c shim/standin.c \

@@ -80,9 +80,8 @@ static bool names_a_vault(const char *path)
  */
 static bool suggests_archive(struct sets_span file, struct sets_span inside)
 {
-	return (sets_name_suggests_archive(file) && !sets_is_wildcard_match(file)) ||
-	       (inside.length && inside.length == file.length &&
-		!memcmp(file.at, inside.at, file.length));
+	return sets_name_suggests_archive(file) || (inside.length && inside.length == file.length &&
+						    !memcmp(file.at, inside.at, file.length));
 }
 
 static int stat_prefix(int at, char *path, size_t end, struct stat *st)
@@ -135,6 +134,9 @@ static enum finding probe(int at, char *path, unsigned how, size_t *end, struct 
 
 	if (is_link && !goes_on && (how & ROUTE_NOFOLLOW))
 		return NOTHING;
+	if (goes_on && sets_is_wildcard_match(last_component(path, *end)) &&
+	    !stat_prefix(at, path, *end, st) && S_ISREG(st->st_mode))
+		return NOTHING;
 	if (is_link) {
 		if (stat_prefix(at, path, *end, st))
 			return LINK;
@@ -175,6 +177,29 @@ static bool leads_to_a_descriptor(const char *path, unsigned how, struct stat *s
 	       !REAL(fstatat)(AT_FDCWD, path, st, 0) && sets_kind_of(st->st_mode, st->st_nlink);
 }
 
+/*
+ * The last link into /sets that a path went through: its length, and a hash of its spelling. A walk
+ * goes through the same one for every file, and one call then tells that a path is ours.
+ */
+static _Atomic uint64_t last_link;
+
+static uint64_t spelling_of(const char *path, size_t length)
+{
+	return (uint64_t)length << 32 | sets_short_hash((struct sets_span){path, length});
+}
+
+/* The length of that link, if the path goes on after it; or 0. */
+static size_t last_link_in(const char *path)
+{
+	uint64_t known = atomic_load_explicit(&last_link, memory_order_relaxed);
+	size_t length = known >> 32;
+
+	return length && strnlen(path, length + 1) > length && path[length] == '/' &&
+			       spelling_of(path, length) == known
+		       ? length
+		       : 0;
+}
+
 bool sets_suspect_before(int at, const char *path, unsigned how)
 {
 	struct sets_held held;
@@ -190,6 +215,11 @@ bool sets_suspect_before(int at, const char *path, unsigned how)
 			  sets_identify_base(at, &held);
 	errno = error;
 	return suspect || ((how & ROUTE_CREATE) && is_reserved(last_component(path, strlen(path))));
+}
+
+bool sets_suspect_early(int at, const char *path, unsigned how)
+{
+	return (path && last_link_in(path)) || sets_suspect_before(at, path, how);
 }
 
 /*
@@ -245,14 +275,17 @@ static bool replace(char *text, size_t start, size_t end, const char *with, size
 	return true;
 }
 
-static bool expand_link(int at, char *path, size_t end)
+static bool expand_link(int at, char *path, size_t end, bool only_ours)
 {
 	char link[PATH_MAX], kept = path[end];
 
 	path[end] = '\0';
-	ssize_t length = REAL(readlinkat)(at, path, link, sizeof(link));
+	ssize_t length = REAL(readlinkat)(at, path, link, sizeof(link) - 1);
 	path[end] = kept;
-	return length > 0 &&
+	if (length <= 0)
+		return false;
+	link[length] = '\0';
+	return (!only_ours || sets_name_is_rooted(link)) &&
 	       replace(path, *link == '/' ? 0 : (size_t)(last_component(path, end).at - path), end,
 		       link, (size_t)length);
 }
@@ -293,11 +326,27 @@ static bool start_at_watched(char *text, const struct stat *st)
 		       (size_t)(stpcpy(path + strlen(path), *text ? "/" : "") - dir));
 }
 
+static bool is_suspect(int at, const char *path, unsigned how)
+{
+	struct stat st;
+
+	return sets_suspect_before(at, path, how) ||
+	       (REAL(fstatat)(at, path, &st, ROUTE_AT(how)) && sets_suspect_after(at, path, how));
+}
+
 static bool resolve(struct sets_target *target, char *text, unsigned how)
 {
 	struct sets_held base;
-	size_t end;
+	size_t end = last_link_in(text);
 
+	if (end && expand_link(target->at, text, end, true))
+		return true;
+	/* It is no such link here, so the path is judged as if we had never seen one. */
+	if (end) {
+		last_link = 0;
+		if (!is_suspect(target->at, text, how))
+			return false;
+	}
 	if (*text != '/' && sets_identify_base(target->at, &base))
 		return base.kind == SETS_KIND_WATCHED ? start_at_watched(text, &base.raw)
 						      : start_at(target, 0, &base.raw);
@@ -306,8 +355,10 @@ static bool resolve(struct sets_target *target, char *text, unsigned how)
 		case NOTHING:
 			return false;
 		case LINK:
-			if (links == LINKS_MAX || !expand_link(target->at, text, end))
+			if (links == LINKS_MAX || !expand_link(target->at, text, end, false))
 				return false;
+			if (!links && sets_name_is_rooted(text))
+				last_link = spelling_of(target->spelt, end);
 			break;
 		case HANDLE:
 			return start_at(target, end, &base.raw);
@@ -338,10 +389,7 @@ struct sets_target *sets_resolve(struct sets_route *route, int at, const char *p
 struct sets_target *sets_examine(struct sets_route *route, int at, const char *path, unsigned how)
 {
 	int error = errno;
-	struct stat st;
-	bool suspect =
-		sets_suspect_before(at, path, how) ||
-		(REAL(fstatat)(at, path, &st, ROUTE_AT(how)) && sets_suspect_after(at, path, how));
+	bool suspect = is_suspect(at, path, how);
 
 	errno = error;
 	return suspect ? sets_resolve(route, at, path, how) : NULL;

@@ -41,6 +41,8 @@ enum {
  */
 bool sets_suspect_before(int at, const char *path, unsigned how);
 bool sets_suspect_after(int at, const char *path, unsigned how);
+/* The first of those, with a guess added that only sets_resolve() can confirm. */
+bool sets_suspect_early(int at, const char *path, unsigned how);
 
 /* A suspect path's target, within route; or NULL if it is not ours after all. Keeps errno. */
 struct sets_target *sets_resolve(struct sets_route *route, int at, const char *path, unsigned how);
@@ -66,7 +68,7 @@ bool sets_is_ours(int at, const char *path, unsigned how);
 	({                                                                                         \
 		int errno_before = errno;                                                          \
 		__typeof__(real) routed = 0;                                                       \
-		struct sets_target *target = TARGET_IF(sets_suspect_before, at, path, how);        \
+		struct sets_target *target = TARGET_IF(sets_suspect_early, at, path, how);         \
 		if (!target) {                                                                     \
 			routed = real;                                                             \
 			if (FAILED(routed))                                                        \
@@ -103,6 +105,15 @@ void sets_forget_cwd(void);
 #define FD_PATH_MAX 32
 char *sets_fd_path(int fd, char path[FD_PATH_MAX]);
 
+static inline uint32_t sets_short_hash(struct sets_span text)
+{
+	uint32_t hash = 2166136261;
+
+	for (size_t i = 0; i < text.length; i++)
+		hash = (hash ^ (unsigned char)text.at[i]) * 16777619;
+	return hash;
+}
+
 /* Write a number at `at`, and return the end, where there is a NUL. */
 char *sets_put_number(char *at, unsigned long number);
 
@@ -117,6 +128,10 @@ struct sets_query {
 void sets_query_start(struct sets_query *query, uint32_t op, const struct sets_target *target);
 void sets_query_add(struct sets_query *query, const struct sets_target *target);
 int sets_query_send(struct sets_query *query);
+
+/* Map the daemon's board; and look there for a query's reply. Both leave the daemon alone. */
+void sets_board_take(int fd);
+bool sets_board_answers(struct sets_query *query);
 
 /* What the families of functions need of each other. flags are SETS_GUEST_ ones. */
 
@@ -137,10 +152,10 @@ int sets_held_stat(const struct sets_held *held, struct stat *st);
 /* Remember that for a moment; or, with NULL, forget it of every descriptor. */
 void sets_remember_stat(const struct sets_held *held, const struct stat *st);
 
-/*
- * Whether dash is trying this name for a wildcard. It tells a directory by putting a slash after
- * the name, which must not make a directory of every archive.
- */
+/* An entry has been read from an ordinary directory; NULL at its end, or when it is closed. */
+struct dirent;
+void sets_wildcard_notice(const struct dirent *entry);
+/* Whether a shell is only trying this name for a wildcard. */
 bool sets_is_wildcard_match(struct sets_span name);
 
 /* A new file's mode, less the umask. */

@@ -156,7 +156,7 @@ static off_t stand_in_seek(const struct sets_held *held, off_t offset, int whenc
 	return REAL(lseek)(held->fd, whence == SEEK_HOLE ? st.st_size : offset, SEEK_SET);
 }
 
-static int fetch_whole(const struct sets_held *held)
+int sets_fetch_whole(const struct sets_held *held)
 {
 	struct sets_target target = sets_target_of(held);
 	struct sets_query query;
@@ -170,7 +170,7 @@ static int fetch_whole(const struct sets_held *held)
 static void *stand_in_map(const struct sets_held *held, void *address, size_t length,
 			  int protection, int flags, off_t offset)
 {
-	int whole = fetch_whole(held);
+	int whole = sets_fetch_whole(held);
 
 	if (whole < 0)
 		return MAP_FAILED;
@@ -187,7 +187,7 @@ static int stand_in_abandon(const struct sets_held *held)
 		return -1;
 	if (!S_ISREG(st.st_mode))
 		return 0;
-	int whole = fetch_whole(held);
+	int whole = sets_fetch_whole(held);
 	if (whole < 0)
 		return -1;
 	bool swapped = REAL(lseek)(whole, REAL(lseek)(held->fd, 0, SEEK_CUR), SEEK_SET) >= 0 &&

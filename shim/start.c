@@ -5,6 +5,8 @@
 
 #include "name/name.h"
 #include "wire/frame.h"
+#include "wire/logins.h"
+#include "wire/places.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -87,6 +89,28 @@ static int add_word(struct expansion *expansion, char *word)
 	return 0;
 }
 
+/* Move a member's login to the environment. A second one for the same server stays where it is. */
+static void hide_login(char *path)
+{
+	const char *list = sets_env_get(NULL, SETS_LOGINS_VARIABLE);
+	char bare[PATH_MAX], *longer;
+	struct sets_login known;
+	struct sets_name name;
+
+	if (sets_name_parse(path, &name) || !name.user.at || strchr(path, '\n') ||
+	    sets_name_public(path, bare, sizeof(bare)) < 0 || !strcmp(path, bare))
+		return;
+	int length = (int)(name.path.at - path);
+	if (sets_login_find(list, &name, &known)) {
+		if (sets_span_is((struct sets_span){path, (size_t)length}, known.line))
+			stpcpy(path, bare);
+	} else if (asprintf(&longer, "%s%.*s\n", list ? list : "", length, path) > 0) {
+		if (!REAL(setenv)(SETS_LOGINS_VARIABLE, longer, true))
+			stpcpy(path, bare);
+		free(longer);
+	}
+}
+
 static int add_members(struct sets_exchange *exchange)
 {
 	size_t length = exchange->reply->payload;
@@ -96,8 +120,11 @@ static int add_members(struct sets_exchange *exchange)
 	if (!paths)
 		return -1;
 	*(char *)mempcpy(paths, exchange->room, length) = '\0';
-	for (char *path = paths; path < paths + length; path += strlen(path) + 1)
+	for (char *path = paths, *next; path < paths + length; path = next) {
+		next = path + strlen(path) + 1;
+		hide_login(path);
 		failed |= add_word((struct expansion *)exchange, path);
+	}
 	return failed; /* NOLINT(clang-analyzer-unix.Malloc): arguments last as long as the process
 			*/
 }

@@ -92,12 +92,22 @@ struct sets_handles *sets_connection_handles(struct sets_connection *connection)
 	return connection->handles;
 }
 
+static int handle(const struct sets_handler *row, struct sets_request *request)
+{
+	if (!sets_board_is_threatened(row->op))
+		return row->serve(request);
+	sets_board_begin_change();
+	int result = row->serve(request);
+	sets_board_end_change();
+	return result;
+}
+
 static int dispatch(struct sets_request *request)
 {
 	for (const struct sets_service *const *service = sets_services; *service; service++)
 		for (const struct sets_handler *row = (*service)->handlers; row->serve; row++)
 			if (row->op == request->in.op)
-				return row->serve(request);
+				return handle(row, request);
 	return sets_fail(&request->call, ENOSYS,
 			 "the running setsd, version " PACKAGE_VERSION
 			 ", does not know request %u; 'sets stop' makes way for a newer one",

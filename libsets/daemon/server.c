@@ -8,6 +8,7 @@
 #include "fetch/fetch.h"
 #include "layer/space.h"
 #include "wire/frame.h"
+#include "wire/logins.h"
 #include "wire/places.h"
 
 #include <errno.h>
@@ -121,9 +122,27 @@ static int start_listening(struct sets_call *call)
 	return -1;
 }
 
+/* A name that shows no more of a login than may be printed gets the rest from the asker. */
+static struct sets_store *origin_with_login(struct sets_call *call, const struct sets_name *name)
+{
+	struct sets_name whole = *name;
+	struct sets_login login;
+
+	if (sets_login_find(sets_call_getenv(call, SETS_LOGINS_VARIABLE), name, &login)) {
+		struct sets_span user = login.name.user;
+
+		if (name->scheme->web ? !name->user.at
+				      : name->user.at && name->user.length < user.length &&
+						user.at[name->user.length] == ':' &&
+						!memcmp(user.at, name->user.at, name->user.length))
+			whole.user = user;
+	}
+	return sets_fetch_origin(call, &whole);
+}
+
 static int start_services(struct sets_call *call)
 {
-	space = sets_space_new(call, sets_all_layers, sets_fetch_origin);
+	space = sets_space_new(call, sets_all_layers, origin_with_login);
 	if (!space)
 		return -1;
 	view = sets_store_hold(space);

@@ -68,6 +68,14 @@ extern const struct sets_service *const sets_services[];
 struct sets_store *sets_daemon_space(void);
 struct sets_store *sets_daemon_view(void);
 
+/*
+ * Around whatever may change a file or who can read it, so that no answer given ahead outlives the
+ * change (guest/board.c). It is done for every request that is not known only to read.
+ */
+bool sets_board_is_threatened(uint32_t op);
+void sets_board_begin_change(void);
+void sets_board_end_change(void);
+
 /* A line in the daemon's log. Never a secret store's names, nor credentials. */
 void sets_daemon_log(const char *format, ...) __attribute__((format(printf, 1, 2)));
 

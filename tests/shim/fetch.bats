@@ -183,6 +183,16 @@ finish() { resume && same "$(cat status)" "$1"; }
 	kill -0 "$started"
 }
 
+@test "a walk of an index without an end stops at the depth limit" {
+	mkdir -p own/sub && touch own/sub/file
+	www=own serve --loop
+	run --separate-stderr -1 shim timeout 120 find "$remote" -name file
+	contains "$stderr" "$remote$(printf '/loop%.0s' {1..101})"
+	contains "$stderr" 'Too many levels of symbolic links'
+	contains "$output" "$remote/sub/file"
+	run -1 grep "$(printf '/loop%.0s' {1..102})" "$server_log"
+}
+
 @test "a directory that is renamed takes its descriptors along" {
 	mkdir -p logs/old/sub && echo text | gzip >logs/old/sub/file.gz
 	same "$(shim bash -c 'top=$PWD; cd logs/.Compress/old/sub; mv $top/logs/.Compress/{old,new}

@@ -35,6 +35,18 @@ no_daemon() { [ ! -e "$SETS_HOME" ]; }
 	no_daemon
 }
 
+@test "no shell's wildcard takes an archive for a directory, and a typed name still does" {
+	need zsh zip
+	mkdir dir && echo text | tee dir/x x >plain && zip -q a.zip x && ln -s a.zip link && cp a.zip dir/b.zip
+	for shell in zsh sh bash; do
+		script='echo */; echo */* */x; echo */*/ */'
+		[ "$shell" != zsh ] || script="setopt nonomatch; $script"
+		same "$(shim "$shell" -c "$script")" "$("$shell" -c "$script")"
+	done
+	no_daemon
+	same "$(shim zsh -fc 'all=(*); echo a.zip/*; cd a.zip/ && cat x' | xargs)" 'a.zip/x text'
+}
+
 @test "ordinary compressed files and archives stay raw" {
 	need rsync
 	cp "$www/big.txt" a && gzip -k a && tar -czf a.tgz a && zip -q a.zip a && mkdir copy

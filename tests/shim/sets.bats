@@ -46,6 +46,66 @@ words() { shim /usr/bin/printf '%s\n' "$@"; }
 	contains "$output" '*.none'
 }
 
+@test "a set's login is in no member's path, and still serves the program and its children" {
+	start_faulty "$www" --auth me:secret
+	local at=${url#http://} bare
+	bare=$(rooted)
+	same "$(words "sets:http://me:secret@$at/sub/*.h")" "$bare/sub/one.h"
+	same "$(shim grep -c TREE "/sets/http/me:secret@$at/sub/one.?" | xargs)" "$bare/sub/one.c:1 $bare/sub/one.h:1"
+	same "$(sets run sh -c 'sets stop; cat "$1"; scat "$1"; realpath "$1"' - "sets:http://me:secret@$at/s*.txt" | xargs)" \
+		"ash elm oak yew ash elm oak yew $bare/small.txt"
+	run -1 shim cat "$bare/small.txt"
+	SETS_LOGINS="/sets/http/me:secret@${at}0" run -1 shim cat "$bare/small.txt"
+}
+
+@test "wordexp matches our names, and is libc's on others" {
+	cat >words.c <<-'END'
+		#include <stdio.h>
+		#include <wordexp.h>
+		int main(int argc, char **argv)
+		{
+			wordexp_t words = {.we_offs = 2};
+			for (int i = 1; i < argc; i++)
+				if (wordexp(argv[i] + 1, &words, WRDE_DOOFFS | (i > 1 ? WRDE_APPEND : 0)))
+					return 1;
+			for (char **word = words.we_wordv + 2; *word; word++)
+				puts(*word);
+			wordfree(&words);
+		}
+	END
+	cc words.c -o expander
+	same "$(shim ./expander " a $remote/sub/one.* z" " $remote/*.none" " '$remote/*'" " $remote/s*/*.h")" \
+		"$(printf '%s\n' a "$remote"/sub/one.{c,h} z "$remote/*.none" "$remote/*" "$remote/sub/one.h")"
+	export wild='*.c'
+	same "$(shim ./expander ' *.c $wild *.none')" "$(./expander ' *.c $wild *.none')"
+}
+
+@test "dlopen loads our libraries, each once, and still searches its caller's path" {
+	mkdir lib
+	for n in 1 2 3; do
+		echo "char big[$((n == 2 ? 5000000 : 1))] = {1}; int n = $n; int next(void) { return n += 10; }" |
+			cc -shared -fPIC -xc - -o "lib/$n.so"
+	done
+	zip -qj0 libs.zip lib/[12].so
+	cat >load.c <<-'END'
+		#include <dlfcn.h>
+		#include <stdio.h>
+		int main(int argc, char **argv)
+		{
+			while (*++argv) {
+				void *library = dlopen(*argv, RTLD_NOW);
+				if (library)
+					printf("%d\n", ((int (*)(void))dlsym(library, "next"))());
+				else
+					puts(dlerror());
+			}
+		}
+	END
+	cc load.c -Wl,--enable-new-dtags,-rpath,'$ORIGIN/lib' -o load
+	same "$(shim ./load libs.zip/{1,2,1,2}.so 3.so '$ORIGIN/lib/3.so' | xargs)" '11 12 21 22 13 23'
+	contains "$(shim ./load libs.zip/none.so)" 'libs.zip/none.so: cannot open'
+}
+
 @test "nothing else is expanded" {
 	touch a.c
 	same "$(words '*.c' 'x=sets:*.c')" $'*.c\nx=sets:*.c'

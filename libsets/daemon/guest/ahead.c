@@ -9,6 +9,7 @@
 
 #include "base/map.h"
 #include "base/task.h"
+#include "expand/visit.h"
 
 #include <dirent.h>
 #include <signal.h>
@@ -43,6 +44,7 @@ struct walker {
 	pid_t pid;
 	struct sets_call *call;
 	atomic_bool stop;
+	atomic_bool looped; /* it has met the depth limit */
 	int64_t used;
 	TAILQ_HEAD(items, item) items;
 	struct sets_map by_name;
@@ -204,6 +206,31 @@ static int64_t fetch_content(struct sets_call *call, const char *name)
 	return size;
 }
 
+/* As in a walk of our own, once the limit is met a repeated name is taken for a loop. */
+static bool is_too_deep(const struct walker *walker, const struct sets_place *dir)
+{
+	struct sets_span rest = {dir->path, strlen(dir->path)}, component;
+	const char *slash = strrchr(dir->path, '/');
+	unsigned depth = 0, namesakes = 0;
+
+	for (; sets_path_next(&rest, &component); depth++)
+		namesakes += slash && sets_span_is(component, slash + 1);
+	return depth > SETS_DEPTH_MAX || (walker && walker->looped && namesakes > 1);
+}
+
+int sets_ahead_check_depth(struct sets_request *request, const struct sets_aim *aim)
+{
+	if (!aim->place.store->remote)
+		return 0;
+	pthread_mutex_lock(&lock);
+	struct walker *walker = find_walker(request, false);
+	bool refused = is_too_deep(walker, &aim->place);
+	if (walker && refused)
+		walker->looped = true;
+	pthread_mutex_unlock(&lock);
+	return refused ? sets_visit_too_deep(&request->call) : 0;
+}
+
 /* A failure is left for the program's own request to find. */
 static void work(void *arg)
 {
@@ -220,7 +247,8 @@ static void work(void *arg)
 				job->want == SETS_WANT_FILE_STAT ? SETS_STAT_EXACT : SETS_STAT_DIR,
 				&st);
 	} else if (!sets_space_find(sets_daemon_space(), &job->call, item->name, false, &dir)) {
-		sets_listing_get(&job->call, &dir, &listing);
+		if (!is_too_deep(job->walker, &dir))
+			sets_listing_get(&job->call, &dir, &listing);
 		sets_place_free(&dir);
 	}
 	pthread_mutex_lock(&lock);

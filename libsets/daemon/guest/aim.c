@@ -5,6 +5,7 @@
 
 #include "base/map.h"
 #include "codec/stream.h"
+#include "daemon/write/copy.h"
 #include "name/cue.h"
 #include "store/local.h"
 
@@ -170,12 +171,39 @@ int sets_aim_take(struct sets_request *request, struct sets_aim *aim)
 	return drop_dots_near_the_top(call, aim) ? -1 : climb_off_server(call, aim);
 }
 
+static char *beside(const char *path, size_t last_length, const char *name)
+{
+	size_t kept = strlen(path) - last_length;
+	char *other = malloc(kept + strlen(name) + 1);
+
+	if (other)
+		stpcpy(mempcpy(other, path, kept), name);
+	return other;
+}
+
+static int find_beside(struct sets_call *call, struct sets_aim *aim)
+{
+	const struct sets_place *known = aim->neighbour;
+	const char *name = strrchr(aim->name, '/') + 1;
+	size_t length = strlen(strrchr(known->name, '/') + 1);
+
+	aim->place = (struct sets_place){
+		sets_store_hold(known->store), beside(known->path, length, name),
+		beside(known->name, length, name), beside(known->key, length, name)};
+	aim->exact = beside(known->name, length, name);
+	return aim->place.path && aim->place.name && aim->place.key && aim->exact
+		       ? 0
+		       : sets_fail_errno(call, ENOMEM);
+}
+
 int sets_aim_find(struct sets_request *request, struct sets_aim *aim, unsigned follow)
 {
 	if (sets_request_check(request))
 		return -1;
 	if (!aim->name)
 		return fail_nameless(&request->call, aim);
+	if (aim->neighbour)
+		return find_beside(&request->call, aim);
 	if (sets_space_find(sets_daemon_space(), &request->call, aim->name,
 			    aim->is_descriptor ? 0 : follow, &aim->place))
 		return -1;
@@ -213,12 +241,12 @@ void sets_aim_see_through(struct sets_call *call, struct sets_aim *aim)
 {
 	static const char root[] = SETS_ROOT "/file/";
 	bool candidate = !aim->is_descriptor && aim->place.store != sets_store_local() &&
-			 !strncmp(aim->place.name, root, strlen(root));
+			 !strncmp(aim->place.name, root, strlen(root)) &&
+			 strstr(aim->place.name, sets_cues[SETS_CUE_COMPRESS].name);
 	char *bare = candidate ? sets_below_views(aim->place.name) : NULL;
 	struct sets_place real;
 
-	if (bare && strstr(aim->place.name, sets_cues[SETS_CUE_COMPRESS].name) &&
-	    shows_as_it_is(*call, aim, bare + strlen(root) - 1) &&
+	if (bare && shows_as_it_is(*call, aim, bare + strlen(root) - 1) &&
 	    !sets_space_find(sets_daemon_space(), call, bare, false, &real)) {
 		sets_place_free(&aim->place);
 		aim->place = real;
@@ -255,6 +283,20 @@ int sets_aim_measure(struct sets_call *call, const struct sets_aim *aim, unsigne
 	return sets_call_check(call);
 }
 
+/* Nothing is being written, so the view adds only the inode numbers that it has shown before. */
+static int measure_ahead(struct sets_call *call, const struct sets_aim *aim, unsigned flags,
+			 struct sets_stat *found)
+{
+	if (sets_store_stat(aim->place.store, call, aim->place.path, flags & SETS_STAT_TYPE, found))
+		return -1;
+	sets_copies_lock();
+	found->ino = sets_inode_shown(found->ino);
+	sets_copies_unlock();
+	return S_ISLNK(found->mode) || (S_ISREG(found->mode) && found->size == SETS_NO_SIZE)
+		       ? sets_fail(call, EAGAIN, "it needs a closer look")
+		       : 0;
+}
+
 int sets_aim_stat(struct sets_call *call, const struct sets_aim *aim, unsigned flags,
 		  struct stat *st)
 {
@@ -270,7 +312,7 @@ int sets_aim_stat(struct sets_call *call, const struct sets_aim *aim, unsigned f
 		free(path);
 		return result;
 	}
-	if (sets_aim_measure(call, aim, flags, &found))
+	if ((aim->neighbour ? measure_ahead : sets_aim_measure)(call, aim, flags, &found))
 		return -1;
 	sets_guest_stat(&aim->place, &found, st);
 	return 0;

@@ -71,6 +71,14 @@ static void destroy(void *arg)
 	free(given);
 }
 
+struct sets_given *sets_given_hold(struct sets_given *given)
+{
+	pthread_mutex_lock(&lock);
+	given->references++;
+	pthread_mutex_unlock(&lock);
+	return given;
+}
+
 void sets_given_release(struct sets_given *given)
 {
 	if (!given)

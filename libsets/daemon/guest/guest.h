@@ -61,6 +61,7 @@ int sets_given_adopt(struct sets_call *call, int fd);
 
 /* A reference, or NULL. It gets the file's stat, and its name, to free, or NULL. */
 struct sets_given *sets_given_find(struct sets_identity identity, struct stat *st, char **name);
+struct sets_given *sets_given_hold(struct sets_given *given);
 void sets_given_release(struct sets_given *given); /* takes NULL */
 
 /* Keep the descriptors true after a change. */
@@ -82,6 +83,9 @@ struct sets_aim {
 	const struct sets_keeper *keeper;
 	struct stat st;
 
+	/* When answering ahead: the place of another name in its directory, which saves a walk. */
+	const struct sets_place *neighbour;
+	bool repeatable; /* the request only reads, so it may be made ahead for other names */
 	struct sets_place place; /* after sets_aim_find() */
 	char *exact;		 /* place.name, with the slash that name ends with */
 };
@@ -139,6 +143,16 @@ int sets_listing_get(struct sets_call *call, const struct sets_place *dir,
 		     struct sets_listing *listing);
 void sets_listing_free(struct sets_listing *listing);
 
+/* board.c: answering ahead. Changes are announced through daemon/service.h. */
+
+/* The aim's descriptor has a new listing. */
+void sets_board_listed(const struct sets_aim *aim);
+/* After a repeatable request has been served: if it is a step of a walk, `serve` the next ones. */
+void sets_board_answer_ahead(struct sets_request *request, const struct sets_aim *aim,
+			     sets_guest_fn *serve);
+/* Let go of what has expired, or of all. */
+void sets_board_sweep(bool all);
+
 /* ahead.c: fetching what a program will want next. Tell it before doing what was asked. */
 
 enum sets_want {
@@ -154,6 +168,8 @@ void sets_ahead_notice(struct sets_request *request, const struct sets_aim *aim,
 		       enum sets_want want);
 void sets_ahead_listed(struct sets_request *request, const struct sets_aim *aim,
 		       const struct sets_listing *listing);
+/* Fail if the program must not list this directory, since the server's tree has no end. */
+int sets_ahead_check_depth(struct sets_request *request, const struct sets_aim *aim);
 /* Drop the programs that have ended or gone quiet; or all, and wait for their work to end. */
 void sets_ahead_sweep(bool all);
 

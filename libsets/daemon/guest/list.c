@@ -104,7 +104,7 @@ static int refresh(struct sets_request *request, struct sets_aim *aim)
 {
 	struct sets_listing listing = {0};
 
-	if (sets_aim_find(request, aim, false))
+	if (sets_aim_find(request, aim, false) || sets_ahead_check_depth(request, aim))
 		return -1;
 	sets_ahead_notice(request, aim, SETS_WANT_LISTING);
 	if (sets_listing_get(&request->call, &aim->place, &listing))
@@ -115,6 +115,7 @@ static int refresh(struct sets_request *request, struct sets_aim *aim)
 	aim->given->listing = listing;
 	aim->given->is_listed = true;
 	pthread_mutex_unlock(&aim->given->lock);
+	sets_board_listed(aim);
 	return 0;
 }
 

@@ -185,13 +185,12 @@ static int check_readable(struct sets_call *call, const struct sets_aim *aim, in
 	return writing ? sets_fail_errno(call, EROFS) : 0;
 }
 
-int sets_guest_open(struct sets_request *request, struct sets_aim *aim)
+static int open_as(struct sets_request *request, struct sets_aim *aim, int flags)
 {
 	struct sets_call *call = &request->call;
-	struct sets_opening opening = {.place = &aim->place};
+	struct sets_opening opening = {.place = &aim->place, .flags = flags};
 	struct sets_file *file;
 
-	int flags = opening.flags = (int)sets_msg_get(&request->in);
 	opening.mode = (mode_t)sets_msg_get(&request->in);
 	int64_t asked = sets_msg_get(&request->in);
 	opening.whole = asked & SETS_GUEST_WHOLE;
@@ -229,4 +228,18 @@ int sets_guest_open(struct sets_request *request, struct sets_aim *aim)
 			    &file))
 		return call->error == EISDIR ? open_directory(request, aim, follow) : -1;
 	return give_file(request, aim, file, opening.whole);
+}
+
+int sets_guest_open(struct sets_request *request, struct sets_aim *aim)
+{
+	int flags = (int)sets_msg_get(&request->in);
+	bool changes = flags & (O_ACCMODE | O_CREAT | O_TRUNC);
+
+	aim->repeatable = !changes && !(flags & (O_DIRECTORY | O_PATH));
+	if (changes)
+		sets_board_begin_change();
+	int result = open_as(request, aim, flags);
+	if (changes)
+		sets_board_end_change();
+	return result;
 }

@@ -15,6 +15,7 @@ static int serve_stat(struct sets_request *request, struct sets_aim *aim)
 			  : asked & SETS_GUEST_MODE ? 0
 						    : SETS_STAT_EXACT);
 
+	aim->repeatable = true;
 	if (!asked)
 		sets_guest_catch_up(request, aim);
 	struct stat st = aim->st;
@@ -116,14 +117,22 @@ static const struct {
 static struct sets_handler handlers[SETS_COUNT(requests) + 2] = {
 	{SETS_OP_GUEST_ADOPT, serve_adopt}};
 
-static int serve(struct sets_request *request)
+static int serve_aimed(struct sets_request *request, struct sets_aim *aim)
 {
-	struct sets_aim aim = {0};
 	size_t i = 0;
 
 	while (requests[i].op != request->in.op)
 		i++;
-	int result = sets_aim_take(request, &aim) ? -1 : requests[i].serve(request, &aim);
+	return sets_aim_take(request, aim) ? -1 : requests[i].serve(request, aim);
+}
+
+static int serve(struct sets_request *request)
+{
+	struct sets_aim aim = {0};
+	int result = serve_aimed(request, &aim);
+
+	if (!result && aim.repeatable)
+		sets_board_answer_ahead(request, &aim, serve_aimed);
 	sets_aim_free(&aim);
 	return result;
 }
@@ -138,12 +147,14 @@ static int start(struct sets_call *call)
 static bool busy(void)
 {
 	sets_ahead_sweep(false);
+	sets_board_sweep(false);
 	return sets_given_sweep();
 }
 
 static void stop(void)
 {
 	sets_ahead_sweep(true);
+	sets_board_sweep(true);
 	sets_given_stop();
 }
 
