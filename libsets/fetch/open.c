@@ -50,7 +50,9 @@ static bool is_current(const struct sets_reader *self, const struct sets_call *c
 /* A reader who is already waiting, and will read it all, should not leave the link idle. */
 static int64_t first_length(const struct sets_reader *self, const struct sets_call *call)
 {
-	if (!self->ahead.sequential || call->structure.type || call->hotspot)
+	if (call->hotspot)
+		return SETS_HOT_HEAD;
+	if (!self->ahead.sequential || call->structure.type)
 		return SETS_BLOCK;
 	return call->urgency == SETS_DEMAND && !sets_limit_get()
 		       ? MIN(LONG_FIRST_RANGE, sets_body_window())

@@ -9,6 +9,9 @@
 #include "base/call.h"
 #include "fetch/ranges.h"
 
+/* What every client fetches from the origin as it opens a file, and makes the file's key from. */
+#define SETS_HOT_HEAD (16 << 10)
+
 struct sets_reader;
 struct sets_hot;
 

@@ -40,7 +40,7 @@ struct sets_peer {
 	unsigned failures;
 	int64_t since;	  /* it was last called, timed or failed */
 	int64_t patience; /* of a call */
-	int64_t latency;
+	int64_t latency, dial_time;
 	struct sets_pace unit_time;
 	int64_t bytes;
 	char trouble[128];
@@ -89,7 +89,7 @@ struct talk {
 	struct sets_call call;
 	const struct sets_errand *errand;
 	struct sets_line *line;
-	int64_t asked, answered;
+	int64_t dial_time, asked, answered;
 	bool absent;
 };
 
@@ -133,8 +133,10 @@ static int talk_to(struct sets_peer *peer, struct talk *talk, int64_t patience)
 			return result;
 		sets_line_close(talk->line);
 	}
+	int64_t began = sets_now();
 	int fd = sets_address_connect(&talk->call, peer->address);
 	talk->line = fd < 0 ? NULL : sets_line_dial(&talk->call, fd, peer->secret);
+	talk->dial_time = sets_now() - began;
 	return talk->line ? exchange(talk) : -1;
 }
 
@@ -164,6 +166,8 @@ static void note_talk(struct sets_peer *peer, struct talk *talk, int result)
 		return;
 	}
 	keep_spare(peer, talk->line);
+	if (talk->dial_time)
+		peer->dial_time = talk->dial_time;
 	if (!peer->latency || talk->answered - talk->asked < peer->latency)
 		peer->latency = talk->answered - talk->asked;
 }
@@ -284,7 +288,12 @@ static struct sets_peer *next_holder(struct sets_peers *peers, const char **rest
 /* When a block that is asked for now should be here. */
 static double cost(const struct sets_peer *peer)
 {
-	return (double)peer->latency +
+	int64_t dial_time = peer->dial_time;
+
+	for (const struct spare *spare = spares; spare < spares + SPARE_MAX; spare++)
+		if (spare->peer == peer)
+			dial_time = 0;
+	return (double)(dial_time + peer->latency) +
 	       (peer->active + 1) * MAX(peer->unit_time.mean, (double)peer->latency);
 }
 

@@ -15,8 +15,6 @@
 #include <string.h>
 #include <sys/param.h>
 
-/* How much of a file goes into its key. A file that is no longer arrives as it is opened. */
-#define HEAD (64 << 10)
 /* Blocks double in size rather than be more than this many, until they are the largest. */
 #define BLOCKS_USUAL 1024
 #define BLOCKS_MAX (1 << 20)
@@ -175,23 +173,24 @@ static int describe(struct sets_reader *reader, struct sets_call *call, struct s
 {
 	const struct sets_address *address = &reader->source->origin->address;
 	const struct sets_entry *entry = reader->body->entry;
-	struct sets_plan plan = {.now = {0, HEAD}};
+	struct sets_plan plan = {.now = {0, SETS_HOT_HEAD}};
 	bool waited;
 
 	sets_buf_printf(text, "%s%c%.*s%c%s%c%s%c%s%c%s%c%" PRId64 "%c", address->scheme->name, 0,
 			(int)strcspn(address->user, ":"), address->user, 0, address->host, 0,
 			reader->source->path, 0, address->query, 0, entry->stat.version, 0,
 			entry->stat.size, 0);
-	for (int64_t had = 0, more; had < HEAD; had += more)
-		if ((more = sets_supply_await(reader, call, had, HEAD - had, &plan, &waited)) <= 0)
+	for (int64_t had = 0, more; had < SETS_HOT_HEAD; had += more)
+		if ((more = sets_supply_await(reader, call, had, SETS_HOT_HEAD - had, &plan,
+					      &waited)) <= 0)
 			return -1;
-	char *head = sets_buf_room(text, HEAD);
+	char *head = sets_buf_room(text, SETS_HOT_HEAD);
 	if (!head)
 		return sets_fail_errno(call, ENOMEM);
-	if (sets_ranges_reach(&entry->have, 0) < HEAD ||
-	    sets_pread_all(entry->fd, head, HEAD, 0) != HEAD)
+	if (sets_ranges_reach(&entry->have, 0) < SETS_HOT_HEAD ||
+	    sets_pread_all(entry->fd, head, SETS_HOT_HEAD, 0) != SETS_HOT_HEAD)
 		return sets_fail(call, EIO, "cannot read it back from the cache");
-	text->length += HEAD;
+	text->length += SETS_HOT_HEAD;
 	return 0;
 }
 
@@ -280,7 +279,7 @@ int sets_hot_join(struct sets_reader *reader, struct sets_call *call)
 	int result = sets_circle_find(call, &circle);
 	pthread_mutex_lock(&body->node->lock);
 	int64_t size = body->entry->stat.size;
-	if (result || !circle || (size != SETS_NO_SIZE && size <= HEAD))
+	if (result || !circle || (size != SETS_NO_SIZE && size <= SETS_HOT_HEAD))
 		return result;
 	if (why_not(body)) {
 		sets_share_note(why_not(body));

@@ -25,7 +25,7 @@ head = urllib.request.urlopen(urllib.request.Request(origin + "/big", method="HE
 version = f"{len(content)} E{head.headers['ETag']}"
 fields = ["http", "", origin.split("//")[1], "big", "", version, str(len(content))]
 root = derive(bytes(32), "sets-share/1", os.environ["SETS_SHARE_SECRET"].encode())
-description = "".join(field + "\0" for field in fields).encode() + content[:65536]
+description = "".join(field + "\0" for field in fields).encode() + content[:16384]
 key = derive(derive(root, "files"), "file", description)
 block = content[3 << 18:4 << 18]
 

@@ -6,7 +6,7 @@ load ../lib/servers
 load ../lib/redis
 load ../lib/hosts
 
-block=$((256 << 10)) opening=$((64 << 10)) size=$((16 * block + 1000))
+block=$((256 << 10)) opening=$((16 << 10)) size=$((16 * block + 1000))
 
 setup_file() {
 	need_hosts

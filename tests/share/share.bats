@@ -87,6 +87,8 @@ origin_sent() { [ "$(origin_bytes)" = "$1" ]; }
 	shows b '4.0 MiB from peers'
 }
 
+has_news() { [ -n "$(redis keys '*:news')" ]; }
+
 @test "a vault is shared as ciphertext" {
 	seq -f 'confidential %g' 100000 >plain
 	mkdir -m 777 served
@@ -99,6 +101,7 @@ origin_sent() { [ "$(origin_bytes)" = "$1" ]; }
 	cp -r "$(host_home a)" "$(host_home b)"
 	find served -type f -exec touch -d '1 hour ago' {} +
 	on a scat "$url/team/.Vault/.Hotspot/plain" | cmp - plain
+	eventually has_news
 	on b scat "$url/.Hotspot/team/.Vault/plain" | cmp - plain
 	run -1 says b 'share: 0 B from peers'
 	on a sets stop

@@ -25,6 +25,7 @@ struct sets_reader {
 	struct sets_slot slot;
 	struct sets_node node;
 	struct sets_buf table;
+	bool hotspot; /* the cues of its opening are not in the calls that read it */
 
 	/* Under the vault's lock: the segments to discard on closing, as a body with gaps. */
 	LIST_ENTRY(sets_reader) link;
@@ -80,6 +81,7 @@ static int decode_segment(struct sets_call *call, size_t index, void *arg)
 	struct sets_file *file = NULL;
 
 	sets_stored_name(SETS_DATA_AREA, self->node.id, hash, stored);
+	call->hotspot = self->hotspot;
 	int result =
 		sets_depot_open(&self->vault->depot, call, stored,
 				end - start > SETS_BLOCK ? SETS_OPEN_SEQUENTIAL : 0, &file) ||
@@ -335,6 +337,7 @@ struct sets_file *sets_content_open(struct sets_visit *visit, const struct sets_
 	}
 	self->file.ops = &ops;
 	self->vault = vault;
+	self->hotspot = visit->call->hotspot;
 	sets_store_hold(&vault->store);
 	self->view = sets_view_hold(visit->view);
 	self->slot = entry->head.slot;
