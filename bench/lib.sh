@@ -15,22 +15,8 @@ cd "$scratch"
 
 scope_dir() { echo "$scratch"; }
 
-# Run a command in the background until the benchmark ends. Its process id is left in $started.
-start() {
-	"$@" </dev/null >>"$scratch/started.log" 2>&1 &
-	started=$!
-	disown "$started"
-	echo "$started" >>"$scratch/started"
-}
-
-# Retry a command until it succeeds, for up to 20 seconds.
-eventually() {
-	local end=$((SECONDS + 20))
-	until "$@"; do
-		[ "$SECONDS" -lt "$end" ] || { echo "never true: $*" >&2 && return 1; }
-		sleep 0.02
-	done
-}
+# shellcheck source=../tests/lib/processes.bash
+. "$top/tests/lib/processes.bash"
 
 # at_exit CODE: run it before the servers stop, as to unmount. The latest runs first.
 exit_code=
@@ -42,7 +28,7 @@ finish() {
 	set +e
 	eval "$exit_code"
 	[ ! -d "$SETS_HOME/run" ] || sets stop
-	[ ! -f "$scratch/started" ] || xargs kill <"$scratch/started" 2>/dev/null
+	stop_started "$scratch"
 	cd / && rm -rf --one-file-system "$scratch"
 	exit $((status ? status : missed > 0))
 }

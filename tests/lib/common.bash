@@ -24,26 +24,8 @@ teardown_file() { stop_started "$BATS_FILE_TMPDIR"; }
 # The folder that lasts as long as the caller: the test, or the file when in setup_file.
 scope_dir() { echo "${BATS_TEST_TMPDIR:-$BATS_FILE_TMPDIR}"; }
 
-# Run a command in the background until its scope ends. Its process id is left in $started.
-start() {
-	"$@" </dev/null >>"$(scope_dir)/started.log" 2>&1 3>&- &
-	started=$!
-	disown "$started"
-	echo "$started" >>"$(scope_dir)/started"
-}
-
-stop_started() {
-	[ ! -f "$1/started" ] || xargs kill <"$1/started" 2>/dev/null || true
-}
-
-# Retry a command until it succeeds, for up to 20 seconds.
-eventually() {
-	local end=$((SECONDS + 20))
-	until "$@"; do
-		[ "$SECONDS" -lt "$end" ] || { echo "never true: $*" >&2 && return 1; }
-		sleep 0.02
-	done
-}
+# shellcheck source=processes.bash
+. "$(dirname "${BASH_SOURCE[0]}")/processes.bash"
 
 # Fail, showing both, unless two strings are equal.
 same() {
