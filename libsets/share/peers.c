@@ -25,6 +25,8 @@
 #define REST_DOUBLINGS 7
 /* A peer that was too slow gets another chance after so many times our patience. */
 #define SLOWNESS_LASTS 8
+/* No stranger could be enough nearer than this to repay a handshake. */
+#define NEAR_ENOUGH SETS_MS
 #define SHOWN_MAX 32
 
 struct sets_peer {
@@ -307,30 +309,38 @@ static bool is_usable(struct sets_peer *peer, const struct sets_choice *choice, 
 	return peer->standing == GOOD && peer->unit_time.mean <= (double)choice->slowest;
 }
 
-struct sets_peer *sets_peers_choose(struct sets_peers *peers, struct sets_choice *choice)
+/* The nearest will answer first. With a peer in hand, one more for each block is enough. */
+static void call_strangers(struct sets_peers *peers, struct sets_choice *choice, bool in_hand)
 {
-	struct sets_peer *best = NULL, *peer;
-	int64_t now = sets_now();
-	const char *rest;
+	const char *rest = choice->holders;
 
-	pthread_mutex_lock(&lock);
-	if (peers->known.count >= KNOWN_MAX)
-		forget_one(peers);
-	for (rest = choice->holders; (peer = next_holder(peers, &rest, choice->own));)
-		if (is_usable(peer, choice, now) && (!best || cost(peer) < cost(best)))
-			best = peer;
-	/* Of strangers, the nearest answers first. With a peer in hand, one more a block will do.
-	 */
-	choice->soon = false;
-	for (rest = choice->holders; (peer = next_holder(peers, &rest, choice->own));) {
+	for (struct sets_peer *peer; (peer = next_holder(peers, &rest, choice->own));) {
 		if (peer->standing != STRANGER)
 			continue;
 		bool called = peer->active;
 		call_peer(peer, choice->patience);
-		choice->soon |= !best && peer->active && now - peer->since < choice->patience / 4;
-		if (best && !called)
-			break;
+		choice->soon |=
+			!in_hand && peer->active && sets_now() - peer->since < choice->patience / 4;
+		if (in_hand && !called)
+			return;
 	}
+}
+
+struct sets_peer *sets_peers_choose(struct sets_peers *peers, struct sets_choice *choice)
+{
+	struct sets_peer *best = NULL;
+	int64_t now = sets_now();
+	const char *rest = choice->holders;
+
+	pthread_mutex_lock(&lock);
+	if (peers->known.count >= KNOWN_MAX)
+		forget_one(peers);
+	for (struct sets_peer *peer; (peer = next_holder(peers, &rest, choice->own));)
+		if (is_usable(peer, choice, now) && (!best || cost(peer) < cost(best)))
+			best = peer;
+	choice->soon = false;
+	if (!best || best->active || best->latency > NEAR_ENOUGH)
+		call_strangers(peers, choice, best);
 	if (best)
 		best->active++;
 	pthread_mutex_unlock(&lock);
