@@ -62,6 +62,7 @@ struct sets_call {
 	bool hotspot;			 /* .Hotspot */
 	struct sets_placement placement;
 	int64_t timeout;  /* how long a server may say nothing; fetch/ sets it for a remote store */
+	bool restartable; /* the request loses nothing by being given up and sent again */
 	bool multiplexed; /* set by a store whose requests share a connection */
 
 	int error;

@@ -48,7 +48,7 @@ struct sets_pull {
 	atomic_bool stop;
 	int64_t next, end; /* what it has yet to bring */
 	int64_t at;	   /* where the bytes that are arriving belong */
-	int64_t asked;
+	int64_t asked, tried_from;
 	unsigned references;
 	bool opening, streaming, resumed, unchanged, done;
 	bool early; /* it opens a file that nobody has asked to read yet */

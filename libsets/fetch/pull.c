@@ -101,6 +101,7 @@ static int take_answer(struct sets_get *get, struct sets_call *call,
 		const struct sets_entry *entry = pull->body->entry;
 
 		pull->at = answer->ranged ? get->offset : 0;
+		call->restartable &= answer->ranged && *entry->stat.version;
 		if (answer->unchanged || (pull->unchanged && sets_entry_is_whole(entry)))
 			pull->end = pull->next;
 		else if (!answer->ranged)
@@ -190,6 +191,9 @@ static int attempt(struct sets_call *call, void *arg)
 	pull->get.length = whole ? SETS_NO_SIZE : pull->end - pull->next;
 	pull->get.unless = pull->opening ? reliable_version(pull->body) : NULL;
 	pull->asked = sets_wall();
+	/* One that got nowhere last time may have a slow server, and is given the whole timeout. */
+	call->restartable = !whole && pull->next != pull->tried_from;
+	pull->tried_from = pull->next;
 	pthread_mutex_unlock(&source->node->lock);
 	if (blind)
 		return sets_fail(call, EIO,
@@ -254,6 +258,7 @@ static struct sets_pull *new_pull(struct sets_source *source, struct sets_body *
 		.turn = {.urgency = urgency, .size = opening ? -1 : range.end - range.start},
 		.next = range.start,
 		.end = range.end,
+		.tried_from = -1,
 		.references = 2,
 		.opening = opening,
 		.early = opening && urgency == SETS_PREFETCH};

@@ -184,12 +184,13 @@ static void end_turn(struct sets_host *host, struct sets_turn *turn)
 
 void sets_queue_leave(struct sets_host *host, struct sets_turn *turn)
 {
-	int64_t bytes = host->usage.tally.fetched - turn->host_bytes;
+	int64_t bytes = host->usage.tally.fetched - turn->host_bytes, now = sets_now();
 
 	if (!turn->client)
 		return;
 	if (turn->admitted && turn->answered && bytes >= GLIMPSE_LEAST)
-		sets_window_glimpse(&host->window, bytes, sets_now() - turn->answered);
+		sets_window_glimpse(&host->window, bytes, now - turn->answered, host->usage.due,
+				    now);
 	end_turn(host, turn);
 	sets_share_leave(&turn->client->flow);
 	turn->client = NULL;
@@ -240,7 +241,9 @@ int sets_host_received(struct sets_host *host, struct sets_call *call, struct se
 		return -1;
 	pthread_mutex_lock(&host->lock);
 	int64_t paid = bytes < turn->due ? bytes : turn->due;
-	sets_window_deliver(&host->window, bytes, host->usage.due, sets_now());
+	host->served_at = sets_now();
+	host->silences = 0;
+	sets_window_deliver(&host->window, bytes, host->usage.due, host->served_at);
 	ADD(host, turn, due, -paid);
 	ADD(host, turn, tally.fetched, bytes);
 	turn->due -= paid;

@@ -16,6 +16,9 @@
 #define MOST_PIECE (8 << 20)
 /* Below this, the scheduling of threads is the latency. */
 #define LEAST_BASE (20 * SETS_MS)
+/* A short reply that takes this much longer than the latency to arrive had to fight for the link.
+ */
+#define FLOODED (300 * SETS_MS)
 #define ROUNDS_BETWEEN_PROBES 8
 
 static int64_t clamp(double value, int64_t low, int64_t high)
@@ -72,10 +75,35 @@ void sets_window_answer(struct sets_window *window, int64_t latency)
 	}
 }
 
-void sets_window_glimpse(struct sets_window *window, int64_t bytes, int64_t duration)
+static bool has_room(const struct sets_window *window, int64_t due)
+{
+	return due < window->bytes - window->bytes / 4;
+}
+
+/*
+ * A window that is never full is never judged, yet as many requests as the host allows can flood a
+ * thin link until some of their connections starve. Step back, as a round would have.
+ */
+static void relieve(struct sets_window *window, double rate, int64_t due, int64_t now)
+{
+	int64_t bytes = clamp(3 * rate * base_seconds(window), 2 * LEAST_BYTES, MOST_BYTES);
+
+	if (due < 4 * bytes)
+		return;
+	window->bytes = bytes;
+	window->last_bytes = due;
+	window->rate = window->last_rate = rate;
+	window->starting = false;
+	window->settled_at = now + (int64_t)((double)due / rate * SETS_SECOND);
+}
+
+void sets_window_glimpse(struct sets_window *window, int64_t bytes, int64_t duration, int64_t due,
+			 int64_t now)
 {
 	double rate = (double)bytes / seconds(duration + 1);
 
+	if (duration > FLOODED + 4 * window->base && has_room(window, due))
+		relieve(window, rate, due, now);
 	/* So short a time shows only that the link is not thin. */
 	if (window->last_rate > 0 || rate <= window->rate || duration < SETS_MS)
 		return;
@@ -150,7 +178,7 @@ void sets_window_deliver(struct sets_window *window, int64_t bytes, int64_t due,
 		return;
 	}
 	round->delivered += bytes;
-	round->slack += due < window->bytes - window->bytes / 4 ? bytes : 0;
+	round->slack += has_room(window, due) ? bytes : 0;
 	/* Replies come in bursts a latency apart, and a round must span some of them. */
 	if (seconds(now - round->began) < 2 * base_seconds(window) ||
 	    (!is_slack(round) && round->delivered < 2 * window->bytes &&

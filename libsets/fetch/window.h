@@ -46,8 +46,12 @@ void sets_window_cut(struct sets_window *window, unsigned active, int64_t began,
 /* A reply began, this long after its request. */
 void sets_window_answer(struct sets_window *window, int64_t latency);
 
-/* While one reply arrived, the host sent this much in all. It gives a first idea of the link. */
-void sets_window_glimpse(struct sets_window *window, int64_t bytes, int64_t duration);
+/*
+ * While one reply arrived, the host sent this much in all; and `due` is still asked for. It gives a
+ * first idea of the link.
+ */
+void sets_window_glimpse(struct sets_window *window, int64_t bytes, int64_t duration, int64_t due,
+			 int64_t now);
 
 /* Bytes arrived, of `due` that had been asked for. */
 void sets_window_deliver(struct sets_window *window, int64_t bytes, int64_t due, int64_t now);

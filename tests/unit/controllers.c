@@ -57,7 +57,7 @@ static void deliver(struct link *link, struct request *request, int64_t bytes)
 	request->left -= bytes;
 	if (!request->left)
 		sets_window_glimpse(&link->window, link->delivered - request->host_bytes,
-				    link->now - request->began);
+				    link->now - request->began, link->due, link->now);
 }
 
 /* Returns the share of the link that was used. */
@@ -114,6 +114,20 @@ static void the_window_fills_a_link_without_flooding_it_and_follows_a_change(voi
 			check_settles(&link, links[to].milliseconds, links[to].megabits);
 		}
 	}
+}
+
+static void a_flood_shrinks_a_window_that_was_never_full(void **state)
+{
+	struct sets_window window;
+
+	(void)state;
+	sets_window_init(&window);
+	sets_window_answer(&window, 5 * SETS_MS);
+	window.rate = 8e6;
+	sets_window_glimpse(&window, 100000, 20 * SETS_MS, 6400000, SETS_SECOND);
+	assert_true(window.bytes > 6400000);
+	sets_window_glimpse(&window, 5000000, SETS_SECOND, 6400000, 2 * SETS_SECOND);
+	assert_in_range(window.bytes, 200000, 400000);
 }
 
 static void refusals_halve_the_requests_once_a_round(void **state)
@@ -244,6 +258,7 @@ int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(the_window_fills_a_link_without_flooding_it_and_follows_a_change),
+		cmocka_unit_test(a_flood_shrinks_a_window_that_was_never_full),
 		cmocka_unit_test(refusals_halve_the_requests_once_a_round),
 		cmocka_unit_test(jobs_share_by_tickets_whatever_their_sets_and_request_sizes),
 		cmocka_unit_test(a_pace_ignores_a_spike_and_follows_a_shift),

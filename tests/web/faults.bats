@@ -79,6 +79,21 @@ setup() {
 	[ "$(sets status | sed -n 's/^http:.*: \([0-9]*\) requests.*/\1/p')" -lt 100 ]
 }
 
+@test "a connection that starves while another is served is replaced" {
+	seq 20000 >www/b.txt
+	touch -d 2020-02-03 www/b.txt
+	touch starving
+	start_faulty www --stall 1000 --when starving --delay a.txt=3
+	SETS_TIMEOUT=60 scat --ordered "$url/b.txt" "$url/a.txt" >got &
+	eventually grep -q b.txt "$server_log"
+	rm starving
+	SECONDS=0
+	wait $!
+	cat www/b.txt www/a.txt | cmp - got
+	grep -q '^GET /b.txt 206 bytes=1000-' "$server_log"
+	[ "$SECONDS" -lt 50 ]
+}
+
 @test "a body that stalls is an error" {
 	start_faulty www --stall 1000
 	SETS_TIMEOUT=1 run -1 --separate-stderr scat "$url/big"

@@ -15,6 +15,7 @@
 
 /* One stream of a busy connection may wait this many timeouts for its turn. */
 #define STREAM_PATIENCE 8
+#define STARVED (2 * SETS_SECOND)
 #define SPARES 63
 
 static struct sets_server *find_server(const char *url)
@@ -146,6 +147,17 @@ static bool is_left_at_the_door(const struct sets_transfer *transfer, int64_t no
 	       info.tcpi_state == TCP_SYN_SENT;
 }
 
+/*
+ * On a crowded link one connection can lose packets until its sender waits for half a minute
+ * between tries, while the others go on.
+ */
+static bool is_starved(const struct sets_transfer *transfer, int64_t now)
+{
+	return !transfer->server->multiplexes &&
+	       transfer->server->heard > transfer->active + SETS_SECOND &&
+	       now - transfer->active > STARVED + 8 * transfer->server->quickest;
+}
+
 static int await_change(struct sets_transfer *transfer, struct sets_call *call)
 {
 	if (transfer->upload.file && !transfer->upload_ended &&
@@ -158,6 +170,8 @@ static int await_change(struct sets_transfer *transfer, struct sets_call *call)
 	if (call->timeout && quiet >= call->timeout * (sharing ? STREAM_PATIENCE : 1))
 		return sets_fail(call, ETIMEDOUT, "the server sent nothing for %g s",
 				 (double)call->timeout / SETS_SECOND);
+	if (call->restartable && is_starved(transfer, now))
+		return sets_fail_for_now(call, EIO, "the connection fell silent");
 	if (is_left_at_the_door(transfer, now))
 		return sets_fail_for_now(call, EAGAIN, "the server takes no more connections");
 	return sets_call_wait(call, &transfer->changed, &transfer->lock);
