@@ -4,6 +4,8 @@
 
 #include "base/call.h"
 
+#include <sys/param.h>
+
 #define FIRST_REQUESTS 16
 /* After a refusal, one more request is tried after this many full windows. */
 #define CAUTION 2
@@ -68,6 +70,9 @@ void sets_window_answer(struct sets_window *window, int64_t latency)
 {
 	window->round.answer_time += latency;
 	window->round.answers++;
+	window->round.last_answer = latency;
+	window->round.late =
+		seconds(latency) > 2 * base_seconds(window) ? window->round.late + 1 : 0;
 	if (!window->latency || latency < window->latency) {
 		if (window->base == window->latency)
 			window->base = latency;
@@ -102,6 +107,8 @@ void sets_window_glimpse(struct sets_window *window, int64_t bytes, int64_t dura
 {
 	double rate = (double)bytes / seconds(duration + 1);
 
+	window->round.burst_bytes += bytes;
+	window->round.burst_time += duration;
 	if (duration > FLOODED + 4 * window->base && has_room(window, due))
 		relieve(window, rate, due, now);
 	/* So short a time shows only that the link is not thin. */
@@ -111,12 +118,29 @@ void sets_window_glimpse(struct sets_window *window, int64_t bytes, int64_t dura
 	window->bytes = clamp(3 * rate * base_seconds(window), 2 * LEAST_BYTES, 2 * FIRST_BYTES);
 }
 
+/*
+ * Replies that begin late and then come much faster than the link's average were not in a queue: it
+ * stood idle between them.
+ */
+static bool has_receded(const struct sets_window *window, double rate)
+{
+	const struct sets_round *round = &window->round;
+
+	return round->late >= 2 &&
+	       (double)round->burst_bytes > 2.5 * rate * seconds(round->burst_time);
+}
+
 /* The next window, after a round in which this one was always full. */
 static double judge(struct sets_window *window, double rate)
 {
 	double bytes = (double)window->bytes, last = (double)window->last_bytes;
 	double latency = bytes / rate, base = base_seconds(window);
 
+	if (has_receded(window, rate)) {
+		window->base = window->latency = window->round.last_answer;
+		window->starting = true;
+		return 3 * MAX(rate, window->last_rate) * base_seconds(window);
+	}
 	if (bytes < last && rate < 0.88 * window->last_rate &&
 	    latency > 0.88 * last / window->last_rate) {
 		window->base = (int64_t)(latency * SETS_SECOND);
@@ -132,6 +156,9 @@ static double judge(struct sets_window *window, double rate)
 	if (latency <= 1.2 * base || paid_off)
 		return bytes * (paid_off ? 2 : 1.25);
 	window->starting = false;
+	/* The first round spent some of its time on connecting, so it understates the link. */
+	if (last <= 0 && rate < window->rate && latency <= 5.6 * base)
+		return MIN(bytes, 1.4 * window->rate * base);
 	if (rate < 0.6 * window->last_rate)
 		return bytes / 2;
 	if (latency > 1.7 * base)

@@ -5,8 +5,8 @@
  * The byte window W is judged a round at a time, by the throughput it gave and by the latency
  * W / throughput, which is the base latency until requests begin to queue. It grows while that is
  * within 1.2 times the base or throughput rises, steps back when requests only queue, and halves
- * when throughput falls too. A step back that costs throughput shows that the base has risen, and
- * is undone.
+ * when throughput falls too. Late replies that come in bursts show that the base has risen; so does
+ * a step back that costs throughput, which is undone.
  */
 #ifndef SETS_FETCH_WINDOW_H
 #define SETS_FETCH_WINDOW_H
@@ -27,7 +27,9 @@ struct sets_window {
 	unsigned steady; /* rounds without a change */
 
 	struct sets_round {
-		int64_t began, delivered, answer_time, answers;
+		int64_t began, delivered, answer_time, answers, last_answer;
+		unsigned late;			 /* the last so many answers took twice the base */
+		int64_t burst_bytes, burst_time; /* the sums of its glimpses */
 		int64_t slack; /* of what was delivered, how much while the window had room */
 	} round;
 	int64_t settled_at; /* when the last change will have taken effect */

@@ -116,6 +116,19 @@ static void the_window_fills_a_link_without_flooding_it_and_follows_a_change(voi
 	}
 }
 
+static void a_link_that_recedes_is_soon_full_again(void **state)
+{
+	(void)state;
+	for (unsigned seed = 1; seed <= 10; seed++) {
+		struct link link = {.now = SETS_SECOND, .seed = seed};
+
+		sets_window_init(&link.window);
+		simulate(&link, 10, 50, (int)seed);
+		simulate(&link, 100, 400, 2);
+		assert_true(simulate(&link, 100, 400, 1) > 0.9);
+	}
+}
+
 static void a_flood_shrinks_a_window_that_was_never_full(void **state)
 {
 	struct sets_window window;
@@ -258,6 +271,7 @@ int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(the_window_fills_a_link_without_flooding_it_and_follows_a_change),
+		cmocka_unit_test(a_link_that_recedes_is_soon_full_again),
 		cmocka_unit_test(a_flood_shrinks_a_window_that_was_never_full),
 		cmocka_unit_test(refusals_halve_the_requests_once_a_round),
 		cmocka_unit_test(jobs_share_by_tickets_whatever_their_sets_and_request_sizes),
