@@ -7,7 +7,7 @@
 . "$top/tests/lib/redis.bash"
 need nginx redis-server redis-cli ip tc
 
-files=${BENCH_FILES:-2000} size=50000 kbit=20000
+files=4000 size=100000 kbit=40000
 workers=(w{1..8})
 
 # search HOST OPTION...: one worker. Its counts go to a file.
@@ -18,8 +18,9 @@ job() {
 	local mode=$1 name=$SRANDOM host pid pids=() i=0
 	shift
 	for host; do
+		i=$((i + 1))
 		if [ "$mode" = shard ]; then
-			search "$host" --shard "$((i += 1))/$#" &
+			search "$host" --shard "$i/$#" &
 		else
 			search "$host" --queue "$name" &
 		fi
@@ -42,12 +43,13 @@ links() {
 	local host one ideal
 	mkdir www
 	head -c $((files * size)) <(base64 /dev/urandom) | split -b "$size" -d -a4 - www/
+	sync -f www
 	add_hosts origin "${workers[@]}"
 	serve_on origin start_nginx www
 	serve_on origin start_redis
 	for host in "${workers[@]}"; do cap_host "$host" "${kbit}kbit"; done
 
-	one=$(seconds -n1 -p cold_hosts job shard w1)
+	one=$(seconds -n 1 -p cold_hosts job shard w1)
 	table "$files files of $((size / 1000)) kB, $((kbit / 1000)) Mbit/s a worker"
 	faster '8 shards, beside one worker' "$(seconds -p cold_hosts job shard "${workers[@]}")" "$one" 7
 	faster '8 workers on a queue, beside one' "$(seconds -p cold_hosts job queue "${workers[@]}")" "$one" 7
