@@ -462,25 +462,52 @@ static void read_options(struct reading *reading, int argc, char **argv)
 {
 	const char *shorts = sets_tool_short_options(letters);
 	const struct option *longs = long_options();
-	bool in_number = false;
+	int number_at = 0; /* where getopt stood before the last option, if that was a digit */
 
 	for (int code, before = optind; (code = getopt_long(argc, argv, shorts, longs, NULL)) != -1;
 	     before = optind) {
 		if (code >= '0' && code <= '9') {
-			int64_t tens = in_number ? reading->context : 0;
+			int64_t tens = number_at == before ? reading->context : 0;
 
 			reading->context =
 				tens > INT64_MAX / 10 - 1 ? INT64_MAX : tens * 10 + code - '0';
-			/* optind passes a word of options only with its last letter. */
-			in_number = optind == before || *argv[optind - 1] != '-' ||
-				    !argv[optind - 1][1];
+			/* It moves on skipping an operand too, so to grep "FILE -12" is -1 -2. */
+			number_at = before;
 			continue;
 		}
-		in_number = false;
+		number_at = 0;
 		if (!take_switch(code) && !take_search_option(reading, code, optarg) &&
 		    !take_output_option(reading, code, optarg) && !sets_tool_option(code, optarg))
 			misused(STATUS_TROUBLE);
 	}
+}
+
+/* Whether grep would search for the patterns as strings, and not with its regular expressions. */
+static bool are_strings(void)
+{
+	const struct match_options *match = &sets_grep.match;
+	const char *signs = match->dialect == DIALECT_BASIC ? "$*.[^" : "$*.[^(+?{|";
+	const char *escaped = match->dialect == DIALECT_BASIC ? "BSW'<bsw`>123456789()+?{|"
+							      : "BSW'<bsw`>123456789";
+	bool fixed = match->dialect == DIALECT_FIXED;
+
+	if (fixed ? !match->utf8 : sets_grep.pattern_count == 1)
+		return false;
+	for (size_t i = 0; i < sets_grep.pattern_count; i++) {
+		const char *at = sets_grep.patterns[i].text,
+			   *end = at + sets_grep.patterns[i].length;
+
+		for (; at < end; at++) {
+			if (!fixed && *at && strchr(signs, *at))
+				return false;
+			if (!fixed && *at == '\\' && ++at < end && *at && strchr(escaped, *at))
+				return false;
+			if (match->ignore_case && match->utf8 && at < end &&
+			    ((*at & 0x80) || (*at | 0x20) == 's' || (*at | 0x20) == 'i'))
+				return false;
+		}
+	}
+	return true;
 }
 
 static void settle_output(const struct reading *reading)
@@ -502,6 +529,9 @@ static void settle_output(const struct reading *reading)
 		      (reading->color == CHOICE_AUTO && terminal && strcmp(terminal, "dumb") &&
 		       isatty(STDOUT_FILENO));
 	grep->line_numbers |= grep->json;
+	/* So it is to grep's regular expressions, given both -w and -x. */
+	grep->spans_eol = grep->match.words && grep->match.lines && !grep->json &&
+			  grep->match.dialect != DIALECT_PERL && !are_strings();
 }
 
 void sets_grep_parse(int argc, char **argv)

@@ -60,6 +60,7 @@ extern struct grep_options {
 	enum choice names;
 	bool line_numbers, byte_offsets, only_matching, initial_tab, null_after_name;
 	bool color, json;
+	bool spans_eol; /* a match is the whole line, with its end */
 	const char *label;
 	int64_t before, after;
 	const char *group_separator; /* NULL without context */

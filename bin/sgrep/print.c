@@ -194,6 +194,12 @@ static bool next_match(struct printer *printer, const struct line *line, struct 
 {
 	if (line->selected == sets_grep.invert)
 		return false;
+	if (sets_grep.spans_eol) {
+		bool first = !span->end;
+
+		*span = (struct span){0, line->length + 1};
+		return first;
+	}
 	for (size_t from = span->end; from < line->length; from = span->end + 1) {
 		int found =
 			sets_search_span(printer->searcher, line->text, line->length, from, span);
@@ -235,6 +241,8 @@ static void put_colored(struct printer *printer, const struct line *line)
 		paint(printer->out, match, line->text + span.start, span.end - span.start);
 		done = span.end;
 	}
+	if (done > end)
+		return;
 	/* Erasing to the end of the line after a carriage return would erase the line. */
 	end -= end > done && line->text[end - 1] == '\r';
 	if (end > done)

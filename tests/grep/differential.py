@@ -30,7 +30,7 @@ class Case:
         self.invalid = rng.random() < 0.2
         self.env = {"LC_ALL": "C.UTF-8" if self.utf8 else "C"}
         self.words = rng.random() < 0.2 and not self.invalid
-        self.letters = WIDE
+        self.spans = False
         self.args = []
         self.files = {}
         self.stdin = b""
@@ -40,7 +40,7 @@ class Case:
             self.args += args
 
     def letter(self):
-        return self.rng.choice(self.letters if self.wide and self.rng.random() < 0.2 else ASCII)
+        return self.rng.choice(WIDE if self.wide and self.rng.random() < 0.2 else ASCII)
 
     def word(self, most=4):
         return "".join(self.letter() for _ in range(self.rng.randint(1, most)))
@@ -76,16 +76,16 @@ class Case:
     def expression(self, dialect, depth=0):
         branches = ["".join(self.piece(dialect, depth) for _ in range(self.rng.randint(1, 3)))
                     for _ in range(self.rng.choice([1, 1, 1, 2, 3]))]
-        # With -w, GNU finds empty matches inside characters, and misses some between them.
-        if self.words and depth == 0:
+        # With -w, GNU finds empty matches inside characters, and misses some that are shorter than
+        # the longest: empty ones in UTF-8, and with -o or colours those after a line's first.
+        if self.words and (self.utf8 or self.spans) and depth == 0:
             branches = [branch + self.rng.choice("ab") for branch in branches]
         return (r"\|" if dialect == "G" else "|").join(branches)
 
     def pattern(self, dialect):
         if dialect == "F":
-            return "" if self.rng.random() < 0.03 and not self.words else self.word(3)
+            return "" if self.rng.random() < 0.03 and not (self.words and self.utf8) else self.word(3)
         if self.rng.random() < 0.08:
-            self.letters = [letter for letter in WIDE if letter not in "ſı"]
             group = self.rng.choice(["[ab]", "a*b", r"\w", "ab*", "."])
             group = r"\(" + group + r"\)" if dialect == "G" else "(" + group + ")"
             return group + self.rng.choice(["", "b*", " "]) + r"\1"
@@ -108,13 +108,15 @@ def patterns(case):
     """What matches, and where."""
     rng = case.rng
     dialect = rng.choice("GGEEEFP")
+    shown = rng.choice([["-n"], ["-ob"], ["-ob"], ["--color=always"], ["-vc"]])
+    case.spans = shown[0] not in ("-n", "-vc")
     case.args.append("-" + dialect)
     for _ in range(1 if dialect == "P" else rng.choice([1, 1, 1, 2, 3])):
         case.args += ["-e", case.pattern(dialect)]
     case.maybe(0.25, "-i")
-    # Given both, GNU takes the newline to be part of the match.
-    case.maybe(1 if case.words else 0.1, "-w" if case.words else "-x")
-    case.args += rng.choice([["-n"], ["-ob"], ["-ob"], ["--color=always"], ["-vc"]])
+    case.maybe(case.words, "-w")
+    case.maybe(0.3 if case.words else 0.1, "-x")
+    case.args += shown
     case.maybe(0.5, "-a")
     case.files["f"] = case.text(60)
     if rng.random() < 0.2:
@@ -131,7 +133,7 @@ def lists(case):
         items = [item.replace("-", "b+") for item in items]
     case.files["p"] = "\n".join(items).encode()
     case.files["f"] = case.text(300)
-    for flag in "-i", rng.choice(["-w", "-x"]), "-v", "-ob":
+    for flag in "-i", "-w", "-x", "-v", "-ob":
         case.maybe(0.25, flag)
     case.args += ["-" + dialect, "-n", "-f", "p", "f"]
 
@@ -143,7 +145,6 @@ def syntax(case):
     # GNU's two engines read a stray repetition differently, and the locale picks the engine.
     case.env["LC_ALL"] = "C"
     pattern = "".join(rng.choice(signs) for _ in range(rng.randint(1, 5)))
-    pattern = pattern.replace("$)", "$").replace("$|", "$")
     case.files["f"] = "".join(
         "".join(rng.choice(signs)[-1] for _ in range(rng.randint(0, 3))) + "\n" for _ in range(300)
     ).encode()
@@ -167,6 +168,7 @@ def options(case):
                    + rng.choice(["*.c", "[fg]", "e", "d/", "d/*", "*"]))
     case.args += ["-e", rng.choice(["a", "b*", "ab", "^$", "c$", r"\<.", "a b"])]
     case.args += rng.choices(["f", "g", "d", "d/h.c", "./d/", "-", "none"], k=rng.randint(0, 3))
+    case.maybe(0.1, rng.choice(["-1", "-12", "-102", "-1n2"]))
 
 
 def big(case):

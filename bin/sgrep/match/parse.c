@@ -221,6 +221,13 @@ static struct node *parse_group(struct parser *parser)
 	return group;
 }
 
+/* In basic syntax grep takes a bare ) or | for the end of a branch too, unless it comes last. */
+static bool ends_line(const struct parser *parser, const char *after)
+{
+	return parser->extended || at_branch_end(parser, after) ||
+	       (parser->end - after > 1 && (*after == ')' || *after == '|'));
+}
+
 static struct node *parse_atom(struct parser *parser, bool first)
 {
 	char next = *parser->at;
@@ -238,7 +245,7 @@ static struct node *parse_atom(struct parser *parser, bool first)
 	if (next == '.')
 		return set_node(parser, parser->at++, 1);
 	if ((next == '^' && (parser->extended || first)) ||
-	    (next == '$' && (parser->extended || at_branch_end(parser, parser->at + 1)))) {
+	    (next == '$' && ends_line(parser, parser->at + 1))) {
 		parser->at++;
 		return assert_node(parser, next == '^' ? AT_LINE_START : AT_LINE_END);
 	}

@@ -62,6 +62,7 @@ struct runner {
 	int *workspace;
 	size_t workspace_size;
 	struct sets_buf capitals;
+	struct sets_buf shifts; /* pairs of places, in a line and in its capitals */
 	char fault[256];
 
 	/* For callouts. */
@@ -271,6 +272,7 @@ void sets_runner_free(struct runner *runner)
 	pcre2_jit_stack_free(runner->stack);
 	free(runner->workspace);
 	sets_buf_free(&runner->capitals);
+	sets_buf_free(&runner->shifts);
 	free(runner);
 }
 
@@ -368,19 +370,45 @@ static struct subject in_one_case(const struct regex *regex, struct runner *runn
 
 	if (!line->wide || regex->has_automaton || !regex->syntax->options.ignore_case)
 		return *line;
-	char *text = sets_must(sets_buf_room(copy, line->length + TEXT_PADDING));
-
 	if (is_new)
-		memcpy(text, line->text, line->length + 1);
-	for (size_t at = 0, size; is_new && at < line->length; at += size ? size : 1) {
-		char capital[MB_LEN_MAX];
+		copy->length = runner->shifts.length = 0;
+	for (size_t at = 0, size; is_new && at < line->length; at += size) {
+		char *capital = sets_must(sets_buf_room(copy, MB_LEN_MAX + TEXT_PADDING));
 		uint32_t code;
+		size_t made = 1;
 
-		size = sets_text_decode(text + at, line->length - at, &code);
-		if (size > 1 && wcrtomb(capital, (wchar_t)towupper(code), &(mbstate_t){0}) == size)
-			memcpy(text + at, capital, size);
+		size = sets_text_decode(line->text + at, line->length - at, &code);
+		*capital = line->text[at];
+		if (size > 1)
+			made = wcrtomb(capital, (wchar_t)towupper(code), &(mbstate_t){0});
+		else
+			size = 1;
+		copy->length += made;
+		if (made != size)
+			sets_buf_add(&runner->shifts, (size_t[]){at + size, copy->length},
+				     2 * sizeof(size_t));
 	}
-	return (struct subject){text, line->length, true};
+	if (runner->shifts.failed)
+		sets_must(NULL);
+	copy->data[copy->length] = line->text[line->length];
+	return (struct subject){copy->data, copy->length, true};
+}
+
+/* A place in the line as one in its copy, or the reverse: a capital may have another length. */
+static size_t shifted(const struct runner *runner, size_t at, bool back)
+{
+	const size_t(*shifts)[2] = (const size_t(*)[2])runner->shifts.data;
+	size_t low = 0;
+
+	for (size_t high = runner->shifts.length / sizeof(*shifts); low < high;) {
+		size_t middle = low + (high - low) / 2;
+
+		if (shifts[middle][back] <= at)
+			low = middle + 1;
+		else
+			high = middle;
+	}
+	return low ? at - shifts[low - 1][back] + shifts[low - 1][!back] : at;
 }
 
 /* Where the shortest or the longest match ends, of those that start from `from` to `last`. */
@@ -446,10 +474,9 @@ int sets_regex_test(struct regex *regex, struct runner *runner, const struct sub
 	return result;
 }
 
-int sets_regex_span(struct regex *regex, struct runner *runner, const struct subject *given,
-		    size_t from, struct span *span)
+static int find_span(struct regex *regex, struct runner *runner, const struct subject *line,
+		     size_t from, struct span *span)
 {
-	const struct subject subject = in_one_case(regex, runner, given, !from), *line = &subject;
 	int result = backtrack(regex, runner, FOR_FIRST, line, from, span);
 
 	if (result > 0 && !regex->first_is_longest && span->end < line->length) {
@@ -464,6 +491,27 @@ int sets_regex_span(struct regex *regex, struct runner *runner, const struct sub
 		return result;
 	}
 	return automaton(regex, runner, line, span->start, span->start, 0, &span->end);
+}
+
+int sets_regex_span(struct regex *regex, struct runner *runner, const struct subject *given,
+		    size_t from, struct span *span)
+{
+	const struct subject line = in_one_case(regex, runner, given, !from);
+
+	if (line.text == given->text)
+		return find_span(regex, runner, given, from, span);
+	size_t start = shifted(runner, from, false);
+	int result =
+		find_span(regex, runner, &line, start < line.length ? start : line.length, span);
+	if (result > 0) {
+		start = shifted(runner, span->start, true);
+		/* An empty match may lie within a letter, whose bytes do not pair off. */
+		span->end = span->end == span->start && start < from
+				    ? from
+				    : shifted(runner, span->end, true);
+		span->start = start < from ? from : start;
+	}
+	return result;
 }
 
 int sets_regex_scan(struct regex *regex, struct runner *runner, const struct subject *lines,
