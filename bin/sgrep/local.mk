@@ -26,6 +26,7 @@ sgrep_SOURCES = \
 	bin/sgrep/search.c bin/sgrep/search.h \
 	bin/sgrep/split.c bin/sgrep/split.h \
 	bin/sgrep/text.c bin/sgrep/text.h
+sgrep_SOURCES += bin/common/deferred.c
 sgrep_LDADD = libtools.la libcore.la $(PCRE2_LIBS)
 dist_man_MANS += man/sgrep.1
 

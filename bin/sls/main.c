@@ -5,6 +5,7 @@
 
 #include <locale.h>
 #include <stdlib.h>
+#include <string.h>
 #include <time.h>
 
 /* When streaming, files are aligned with those that came with them, up to this many. */
@@ -103,7 +104,9 @@ int main(int argc, char **argv)
 		list_drawn(set);
 		return sets_tool_close(set, output_finish());
 	}
-	if (options.stream)
+	/* One file keeps nobody waiting, and the thread would cost more than listing it. */
+	bool lone = argc - first == 1 && !sets_tool.from && !strpbrk(argv[first], "*?[{(");
+	if (options.stream && !lone)
 		output_pace(tick);
 
 	struct entries directories = {0};
@@ -117,6 +120,8 @@ int main(int argc, char **argv)
 	if (any_file && directories.count && options.format != FORMAT_JSON)
 		sets_buf_puts(&gap.bytes, "\n");
 	output(&gap);
+	if (options.stream && lone && directories.count)
+		output_pace(tick);
 	entries_sort(&directories);
 	walk(&directories, operands > 1 || options.recursive);
 	entries_free(&directories);
