@@ -14,6 +14,13 @@
 #include <stdint.h>
 #include <sys/types.h>
 
+/*
+ * It goes up with each release that adds something, and nothing is ever changed or removed. Expect
+ * traits that this header does not name. A flag or an order that the library does not know fails
+ * the opening of a set with ENOTSUP, and such a counter is -1.
+ */
+#define SETS_API_VERSION 1
+
 #ifdef __cplusplus
 extern "C" {
 #endif

@@ -229,7 +229,6 @@ int sets_work_turn(struct sets_work *work, struct sets_call *call, struct sets_w
 	add_number(&batch, turn->lease / SETS_MS);
 	add_number(&batch, (int64_t)turn->held);
 	add_number(&batch, (int64_t)turn->wanted);
-	add_number(&batch, turn->patient);
 	add_number(&batch, turn->leaving);
 	for (const struct sets_work_result *result = turn->results; result; result = result->next) {
 		sets_redis_text(&batch, result->id);

@@ -51,7 +51,6 @@ struct sets_work_turn {
 	const struct sets_work_result *results;
 	int64_t lease;
 	size_t held, wanted;
-	bool patient; /* take nobody for dead */
 	bool leaving; /* give back all that is held */
 	/* After a failed turn, it may also be given entries that the worker holds already. */
 	void (*draw)(const struct sets_work_entry *entry, void *arg);

@@ -33,8 +33,9 @@ if operation == 'join' then
 	return call('HMGET', job, 'id', 'digest')
 end
 
-local its_id, digest, state, expander, added, done, failures, kept_at, last_turn = unpack(call(
-	'HMGET', job, 'id', 'digest', 'state', 'expander', 'added', 'done', 'failed', 'kept', 'turn:' .. me))
+local its_id, digest, state, expander, added, done, failures, kept_at, heard_at, calm_until, last_turn =
+	unpack(call('HMGET', job, 'id', 'digest', 'state', 'expander', 'added', 'done', 'failed',
+		'kept', 'heard', 'calm', 'turn:' .. me))
 added, done, failures = tonumber(added), tonumber(done), tonumber(failures)
 if its_id ~= id or (state ~= 'done' and call('XLEN', members) ~= added - done) then
 	return false
@@ -67,7 +68,7 @@ if operation == 'add' then
 	return 1
 end
 
-local turn, lease, held, wanted, patient, leaving = text(), number(), number(), number(), number(), number()
+local turn, lease, held, wanted, leaving = text(), number(), number(), number(), number()
 local drawn = {}
 local function reply()
 	return {state, expander == me and 1 or 0, added, done, failures, call('ZCARD', workers), drawn}
@@ -79,7 +80,7 @@ local clock = call('TIME')
 local now = clock[1] * 1000 + math.floor(clock[2] / 1000)
 
 local function pending(consumer, count)
-	return call('XPENDING', members, GROUP, '-', '+', count, consumer)
+	return call('XPENDING', members, GROUP, '-', '+', count, consumer) or {}
 end
 
 local function put_back(entry, tries)
@@ -153,12 +154,16 @@ if leaving == 1 then
 end
 
 call('ZADD', workers, now + lease, me)
-call('HSET', job, 'turn:' .. me, turn + 1)
+call('HSET', job, 'turn:' .. me, turn + 1, 'heard', now)
 if now - (tonumber(kept_at) or 0) > 60000 then
 	call('HSET', job, 'kept', now)
 	keep()
 end
-if patient == 0 then
+-- If even a live worker has not been heard, the server was away: the others get time to come back.
+calm_until = tonumber(calm_until) or 0
+if last_turn and now - heard_at > lease / 2 and now > calm_until + lease then
+	call('HSET', job, 'calm', now + lease)
+elseif now > calm_until then
 	for _, worker in ipairs(call('ZRANGEBYSCORE', workers, '-inf', now, 'LIMIT', 0, REAPED_AT_ONCE)) do
 		dismiss(worker, true)
 	end

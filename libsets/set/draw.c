@@ -334,13 +334,12 @@ static void rest(struct sets_draw *draw)
 static void *serve(void *arg)
 {
 	struct sets_draw *draw = arg;
-	int64_t answered = sets_now(), patient_until = 0;
+	int64_t failing_since = 0;
 
 	pthread_mutex_lock(&draw->lock);
 	while (!draw->closing && !draw->ended) {
 		struct sets_call call = draw->call;
-		struct sets_work_turn turn = {.wanted = wanted(draw),
-					      .patient = sets_now() < patient_until};
+		struct sets_work_turn turn = {.wanted = wanted(draw)};
 
 		/* Before the turn, so that its answer is newer than the dealer's last word. */
 		if (draw->dealing && draw->dealt) {
@@ -348,17 +347,17 @@ static void *serve(void *arg)
 			draw->dealing = false;
 		}
 		draw->fresh = 0;
-		if (!take_turn(draw, &call, &turn)) {
+		int64_t began = failing_since ? failing_since : sets_now();
+		failing_since = take_turn(draw, &call, &turn) ? began : 0;
+		if (!failing_since) {
 			heed(draw, &turn);
-			answered = sets_now();
 			draw->idle = draw->fresh >= turn.wanted ? 0
 				     : draw->fresh		? IDLE_LEAST
 								: MIN(2 * draw->idle + IDLE_LEAST,
 								      IDLE_MOST(turn.workers));
 			rest(draw);
-		} else if (call.transient && sets_now() - answered < OUTAGE_LEASES * draw->lease) {
-			/* The others could not renew their leases either. */
-			patient_until = sets_now() + draw->lease;
+		} else if (call.transient &&
+			   sets_now() - failing_since < OUTAGE_LEASES * draw->lease) {
 			for (int64_t until = sets_now() + RETRY_AFTER; sets_now() < until;)
 				wait_until(draw, &draw->wanted, until);
 		} else {

@@ -203,6 +203,10 @@ static struct sets_set *join_queue(struct sets_set *set, struct sets_error *erro
 static struct sets_set *open_specs(const char *const *specs, size_t count, bool strict,
 				   const struct sets_options *options, struct sets_error *error)
 {
+	if (options && (options->flags >= 2 * SETS_TREE || options->order > SETS_ORDER_CLASSIC))
+		return refuse(NULL, error, ENOTSUP, NULL,
+			      "a flag or an order needs a later libsets");
+
 	struct sets_set *set = new_set(options, count);
 	struct sets_call call = {0};
 
@@ -412,5 +416,5 @@ int sets_rewind_digest(struct sets_set *set)
 
 int64_t sets_count(struct sets_set *set, enum sets_counter counter)
 {
-	return counter < SETS_COUNTERS ? set->counters[counter] : 0;
+	return counter < SETS_COUNTERS ? set->counters[counter] : -1;
 }

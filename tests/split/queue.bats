@@ -182,6 +182,23 @@ hold() { exec 8>"$1"; }
 	same "$(job q done)" 60
 }
 
+@test "a pause of Redis makes nobody seem dead" {
+	local i
+	mkfifo slow
+	worker one scat --queue q --lease 3 slow 't/*.log'
+	hold slow
+	worker two scat --queue q --lease 3 slow 't/*.log' 8>&-
+	eventually job_reached q done 18
+	redis hdel 'sets:1:queue:{q}:job' calm
+	kill -STOP "$redis_pid"
+	sleep 3.5
+	kill -CONT "$redis_pid"
+	eventually job_reached q calm 1
+	exec 8>&-
+	for i in one two; do ends "$i" 0; done
+	same "$(sort one.out two.out)" "$(sort t/*.log)"
+}
+
 @test "a job that Redis has lost, in whole or in part, is trouble" {
 	local key
 	mkfifo slow

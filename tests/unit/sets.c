@@ -1,6 +1,7 @@
 /* <sets.h>, on local files. */
 #include "config.h"
 
+#include "set/split.h"
 #include "store_rig.h"
 
 #include <fcntl.h>
@@ -421,6 +422,77 @@ static void the_time_limit_fails_what_is_left(void **state)
 	sets_options_free(options);
 }
 
+static void what_a_later_header_adds_is_refused(void **state)
+{
+	struct sets_options *options = sets_options_new();
+	struct sets_set *set = open_sorted("*.c");
+	struct sets_error error;
+
+	(void)state;
+	assert_int_equal(sets_count(set, SETS_COUNT_ELSEWHERE + 1), -1);
+	sets_close(set);
+	sets_options_flags(options, SETS_TREE << 1);
+	assert_null(sets_open("*.c", options, &error));
+	assert_int_equal(error.code, ENOTSUP);
+	sets_options_free(options);
+}
+
+static void a_tree_has_its_directories_and_links(void **state)
+{
+	(void)state;
+	assert_int_equal(symlink("e", "d/l"), 0);
+	struct sets_set *set = open_with("d/**", SETS_RECURSE | SETS_TREE, SETS_ORDER_ANY);
+	const char *const names[] = {"d/c.c", "d/e", "d/e/f.c", "d/l"};
+	size_t size;
+
+	for (size_t i = 0; i < SETS_COUNT(names); i++)
+		assert_int_equal(sets_contains(set, names[i], true), SETS_YES);
+	assert_int_equal(sets_size(set, true, &size), SETS_YES);
+	assert_int_equal(size, SETS_COUNT(names) + 1);
+	sets_close(set);
+}
+
+static void shards_partition_a_set(void **state)
+{
+	size_t sum = 0, size;
+
+	(void)state;
+	put_many();
+	for (unsigned index = 1; index <= 5; index++) {
+		struct sets_options *options = sets_options_new();
+
+		sets_options_shard(options, index, 5);
+		struct sets_set *set = sets_open("d/e/*.n", options, NULL);
+		for (struct sets_member *member; (member = sets_digest(set)); sets_release(member))
+			assert_int_equal(sets_shard_of(member, 5), index % 5);
+		assert_int_equal(sets_size(set, true, &size), SETS_YES);
+		assert_in_range(size, MANY / 6, MANY / 4);
+		sum += size;
+		sets_close(set);
+		sets_options_free(options);
+	}
+	assert_int_equal(sum, MANY);
+}
+
+static void a_worker_holds_what_it_can_do_soon(void **state)
+{
+	struct sets_appetite appetite = {0};
+
+	(void)state;
+	assert_int_equal(sets_appetite_limit(&appetite, 0, 0, -1), 2);
+	assert_int_equal(sets_appetite_limit(&appetite, 0, 8, -1), 8);
+	sets_appetite_told(&appetite, 0);
+	for (int i = 0; i < 98; i++)
+		sets_appetite_fed(&appetite, 300 * SETS_MS, true);
+	assert_int_equal(sets_appetite_limit(&appetite, 0, 0, -1), 100);
+	/* It has done a tenth of the job, of which 80 are left. */
+	sets_appetite_told(&appetite, 980);
+	assert_int_equal(sets_appetite_limit(&appetite, 0, 0, 80), 10);
+	for (int i = 0; i < 200; i++)
+		sets_appetite_fed(&appetite, 2 * SETS_SECOND, true);
+	assert_int_equal(sets_appetite_limit(&appetite, 0, 0, -1), 2);
+}
+
 #define TEST(test) cmocka_unit_test_setup_teardown(test, setup, rig_teardown)
 
 int main(void)
@@ -446,6 +518,10 @@ int main(void)
 		TEST(a_filter_prunes_a_walk),
 		TEST(a_directory_lists_its_entries),
 		TEST(the_time_limit_fails_what_is_left),
+		TEST(what_a_later_header_adds_is_refused),
+		TEST(a_tree_has_its_directories_and_links),
+		TEST(shards_partition_a_set),
+		TEST(a_worker_holds_what_it_can_do_soon),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);
