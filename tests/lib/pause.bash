@@ -26,6 +26,12 @@ await_pause() {
 	return 1
 }
 
+# nowhere TEXT PATH...: no file has the text. The daemon is still at work, so files may come and go.
+nowhere() {
+	ls -d "${@:2}" >/dev/null
+	same "$(grep -rlsD skip "$@")" ''
+}
+
 # Let it go on to its next pause, or its end.
 resume() {
 	rm paused

@@ -8,7 +8,7 @@ setup() {
 	common_setup
 	found
 	mkdir -p plain/{a,m/deep}
-	for name in plain/{,a/,m/,m/deep/}f{100..139}; do echo "$name" >"$name"; done
+	for name in plain/f{100..139} plain/{a,m,m/deep}/f{100..104}; do echo "$name" >"$name"; done
 	seq 100000 >plain/f120 && : >plain/f121 && ln -s f100 plain/f110l && ln plain/f105 plain/f106h
 	as alice shim cp -a plain notes/t
 }
@@ -104,7 +104,7 @@ for _ in range(5):
 	printf x >>"$(head_of t/f115)"
 	run --separate-stderr -2 does alice 'cd notes/t; grep -r plain'
 	same "$stderr" 'grep: f115: Input/output error'
-	same "${#lines[@]}" 158
+	same "${#lines[@]}" 53
 }
 
 @test "a link that no longer leads into /sets is the kernel's again" {

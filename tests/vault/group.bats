@@ -210,7 +210,7 @@ describe() { (cd "$1" && find . -mindepth 1 -printf '%y %m %Ts %p %l\n' -type f 
 	run -1 does alice 'echo >web/new'
 	contains "$output" 'Read-only file system'
 	as alice sets vault verify "$url/team"
-	run -1 grep -r confidential "$BATS_TEST_TMPDIR/users" "$server_log"
+	nowhere confidential "$BATS_TEST_TMPDIR/users" "$server_log"
 	[ -n "$(find "$BATS_TEST_TMPDIR/users/alice/cache" -type f -size +100k)" ]
 }
 

@@ -89,7 +89,7 @@ locked_vault() {
 	run shim bash -c 'exec 3>notes/late; echo confidential >&3; sets key lock'
 	contains "$(sets status)" 'a kept write: the key alice is locked'
 	run -1 sets sync
-	run -1 grep -rD skip confidential "$SETS_HOME" team
+	nowhere confidential "$SETS_HOME" team
 	sets stop
 	sets key unlock --passphrase-file pass
 	sets sync

@@ -26,7 +26,7 @@ shared_at() {
 	contains "$output" 'revoked'
 	as alice sets vault export "$1" "$HOME/out"
 	same "$(cd "$HOME/out" && echo * && zstd -dc packed.zst)" $'big kept linked packed.zst\nconfidential'
-	run -1 grep -rD skip confidential . "$BATS_TEST_TMPDIR/users"
+	nowhere confidential . "$BATS_TEST_TMPDIR/users"
 }
 
 @test "on S3" {

@@ -4,7 +4,6 @@
 # shellcheck disable=SC2016,SC2154 # code is expanded where it runs; run sets stderr
 
 load team
-load ../lib/pause
 
 setup() {
 	common_setup
@@ -169,7 +168,7 @@ swap() { mv "$1" swapped && mv "$2" "$1" && mv swapped "$2"; }
 		rm team/.Vault/a; git -C team checkout -q .; rsync -a --delete clone/.Vault team/'
 	same "$(cat seen) $(as alice scat team/.Vault/{a,new} | xargs)" 'one one confidential'
 	same "$(ls copy/.Vault) $(cat {team,copy,clone}/.Vault/a | xargs)" 'a planted planted planted'
-	run -1 grep -r confidential team copy clone tracked
+	nowhere confidential team copy clone tracked
 	run -1 as alice sets vault verify team
 	contains "$output" '.Vault is not a plain file'
 }
@@ -194,14 +193,14 @@ swap() { mv "$1" swapped && mv "$2" "$1" && mv swapped "$2"; }
 		tar cf $word.tar $word-small; cat $word.tar/$word-small >/dev/null
 		pause' env LD_PRELOAD="$SETS_SHIM" bash -euo pipefail -c
 	search() {
-		run -1 grep -rD skip "$word" "$BATS_TEST_TMPDIR"
+		nowhere "$word" "$BATS_TEST_TMPDIR"
 		same "$(find "$BATS_TEST_TMPDIR" -name "*$word*" -o -lname "*$word*")" ''
 	}
 	search
 	# Files without a name, too.
 	for fd in "/proc/$(cat "$BATS_TEST_TMPDIR/users/alice/run/pid")"/fd/*; do
 		[[ -f $fd && $(readlink "$fd") != /memfd:* ]] || continue
-		run ! grep -q "$word" "$fd"
+		run ! grep -qs "$word" "$fd"
 	done
 	resume
 	same "$(cat status output)" 0

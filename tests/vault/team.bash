@@ -2,6 +2,7 @@
 # shellcheck shell=bash
 
 load ../lib/common
+load ../lib/pause
 
 teardown() {
 	local home

@@ -55,7 +55,7 @@ has_spilt() { [[ $(stat -Lc %s "$(spill)" 2>/dev/null) -gt 10000000 ]]; }
 	view+=/.Vault
 	until_pause 'exec 3>big; text >&3; pause; printf A 1<>big'
 	eventually has_spilt
-	run -1 grep -r 'plain text' "$(spill)" "$SETS_HOME" store
+	nowhere 'plain text' "$(spill)" "$SETS_HOME" store
 	resume
 	same "$(cat status output)" 0
 	stored big | cmp - <(printf A; text | tail -c +2)

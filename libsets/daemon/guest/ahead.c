@@ -27,6 +27,8 @@
 #define USUAL_SIZE (64 << 10)
 #define JOBS_MAX 192 /* of each want */
 #define ITEMS_MAX (1 << 19)
+#define NAMESAKES_MAX 3 /* a path with more of one name is likely a loop, and is not listed ahead  \
+			 */
 #define QUIET_MAX (60 * SETS_SECOND)
 
 struct item {
@@ -207,7 +209,7 @@ static int64_t fetch_content(struct sets_call *call, const char *name)
 }
 
 /* As in a walk of our own, once the limit is met a repeated name is taken for a loop. */
-static bool is_too_deep(const struct walker *walker, const struct sets_place *dir)
+static bool is_too_deep(const struct walker *walker, const struct sets_place *dir, bool guessing)
 {
 	struct sets_span rest = {dir->path, strlen(dir->path)}, component;
 	const char *slash = strrchr(dir->path, '/');
@@ -215,7 +217,8 @@ static bool is_too_deep(const struct walker *walker, const struct sets_place *di
 
 	for (; sets_path_next(&rest, &component); depth++)
 		namesakes += slash && sets_span_is(component, slash + 1);
-	return depth > SETS_DEPTH_MAX || (walker && walker->looped && namesakes > 1);
+	return depth > SETS_DEPTH_MAX || (walker && walker->looped && namesakes > 1) ||
+	       (guessing && namesakes > NAMESAKES_MAX);
 }
 
 int sets_ahead_check_depth(struct sets_request *request, const struct sets_aim *aim)
@@ -224,7 +227,7 @@ int sets_ahead_check_depth(struct sets_request *request, const struct sets_aim *
 		return 0;
 	pthread_mutex_lock(&lock);
 	struct walker *walker = find_walker(request, false);
-	bool refused = is_too_deep(walker, &aim->place);
+	bool refused = is_too_deep(walker, &aim->place, false);
 	if (walker && refused)
 		walker->looped = true;
 	pthread_mutex_unlock(&lock);
@@ -247,7 +250,7 @@ static void work(void *arg)
 				job->want == SETS_WANT_FILE_STAT ? SETS_STAT_EXACT : SETS_STAT_DIR,
 				&st);
 	} else if (!sets_space_find(sets_daemon_space(), &job->call, item->name, false, &dir)) {
-		if (!is_too_deep(job->walker, &dir))
+		if (!is_too_deep(job->walker, &dir, true))
 			sets_listing_get(&job->call, &dir, &listing);
 		sets_place_free(&dir);
 	}
