@@ -1,6 +1,6 @@
 #!/usr/bin/env bats
 # <sets-watch.h>, and the remote file service that is its example.
-# shellcheck disable=SC2016,SC2154
+# shellcheck disable=SC2016,SC2154,SC2030,SC2031
 
 load ../lib/common
 load watch

@@ -27,8 +27,7 @@
 #define USUAL_SIZE (64 << 10)
 #define JOBS_MAX 192 /* of each want */
 #define ITEMS_MAX (1 << 19)
-#define NAMESAKES_MAX 3 /* a path with more of one name is likely a loop, and is not listed ahead  \
-			 */
+#define NAMESAKES_MAX 3 /* more of one name in a path is likely a loop: not listed ahead */
 #define QUIET_MAX (60 * SETS_SECOND)
 
 struct item {
