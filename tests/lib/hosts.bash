@@ -120,13 +120,13 @@ host_sent() { host_count "$1" 10; }
 
 # The processes on a host, but for the one that holds it.
 host_processes() {
-	local pid process
+	local pid network
 	pid=$(host_field "$1" 1)
-	for process in /proc/[0-9]*; do
-		if [ "$process/ns/net" -ef "/proc/$pid/ns/net" ] && [ "$process" != "/proc/$pid" ]; then
-			echo "${process#/proc/}"
-		fi
-	done
+	network=$(readlink "/proc/$pid/ns/net") || return 0
+	# Once the holder is gone, its number may be another process's.
+	holds_namespace "$pid" && [ "$network" != "$(readlink /proc/$$/ns/net)" ] || return 0
+	{ find /proc/[0-9]*/ns/net -maxdepth 0 -lname "${network/\[/\\[}" 2>/dev/null || true; } |
+		awk -F/ -v holder="$pid" '$3 != holder { print $3 }'
 }
 
 # End all that runs on a host at once, as a crash would. The host can be used again.

@@ -4,23 +4,27 @@
 
 load share
 
+# harm cap_host|cut_host HOST...: until the test ends.
+harm() {
+	harmed+=("$2")
+	"$@"
+}
+
 teardown() {
-	for host in origin tracker a b; do
-		heal_host "$host"
-		uncap_host "$host"
-	done
+	for host in "${harmed[@]}"; do heal_host "$host" && uncap_host "$host"; done
 	stop_hosts && common_teardown
 }
 
-# Slow a host's link, begin a read on b, and wait until that has a block.
+# Slow a host's link, begin a read on b, and wait until that has had a block's worth.
 begin_read() {
-	cap_host "$1" 2mbit
+	local enough=$(($(host_received b) + opening + block))
+	harm cap_host "$1" 2mbit
 	reads b 3>&- &
 	reader=$!
-	eventually has_a_block b
+	eventually has_received "$enough"
 }
 
-has_a_block() { ! holds "$1" 0; }
+has_received() { [ "$(host_received b)" -ge "$1" ]; }
 
 @test "a peer is killed in mid-transfer" {
 	seeds a
@@ -33,15 +37,15 @@ has_a_block() { ! holds "$1" 0; }
 
 @test "a peer falls silent in mid-transfer" {
 	seeds a
-	SETS_TIMEOUT=15
-	begin_read a
+	SETS_TIMEOUT=30 begin_read a
 	cut_host a
 	wait "$reader"
 }
 
+# At this rate the file would take longer than a test may.
 @test "a slow peer is passed over" {
 	seeds a
-	cap_host a 100kbit
+	harm cap_host a 100kbit
 	SETS_TIMEOUT=15 reads b
 }
 
@@ -52,7 +56,7 @@ has_a_block() { ! holds "$1" 0; }
 	wait "$reader"
 	eventually says b 'share: the tracker failed: redis://'
 	listen_port=$redis_port serve_on tracker start_redis
-	is_listed() { reads b && has_a_block b; }
+	is_listed() { reads b && ! holds b 0; }
 	eventually is_listed
 	run -1 says b 'tracker failed'
 	reads a
@@ -60,19 +64,19 @@ has_a_block() { ! holds "$1" 0; }
 }
 
 @test "the tracker is silent" {
-	cut_host tracker
+	harm cut_host tracker
 	SETS_TIMEOUT=15 reads a
 	shows a 'does not answer'
 }
 
 @test "a claim lapses when its client dies" {
-	SETS_TIMEOUT=15
-	cap_host b 200kbit
-	start_on b scat "$url/.Hotspot/big"
+	harm cap_host b 200kbit
+	SETS_TIMEOUT=60 start_on b scat "$url/.Hotspot/big"
 	has_claimed() { [ "$(recorded claim:)" -gt 0 ]; }
 	eventually has_claimed
 	kill_host b
-	SETS_TIMEOUT=480 reads a
+	# With this patience, it would never take the claim over.
+	SETS_TIMEOUT=1d reads a
 }
 
 @test "a peer that sends a wrong block is dropped and reported" {
@@ -147,6 +151,10 @@ except OSError as error:
 
 @test "a damaged record on the tracker costs only the sharing" {
 	seeds a
-	redis hset "$(redis keys '*:blocks')" mac:0 short holders:1 nonsense holders:2 '1 [ :: 1.2:x'
+	redis hset "$(redis keys '*:blocks')" holders:1 '1 [ x.y 1.2:3:4'
 	reads b
+	shows b '256.0 KiB from origins'
+	redis hset "$(redis keys '*:blocks')" mac:0 short
+	reads c
+	shows c 'its record of a file is damaged'
 }

@@ -82,7 +82,7 @@ seeds() { reads && eventually is_listed; }
 @test "a client written from the documents gets a block, but only with the file's key" {
 	need openssl
 	seeds
-	python3 "$BATS_TEST_DIRNAME/peer.py" "$(address)" "$url" www/big "$redis_dir/cli"
+	python3 "$BATS_TEST_DIRNAME/peer.py" "$(address)" "$url" www/big "$redis_dir/socket"
 	# What is not TLS at all is hung up on.
 	head -c 100 /dev/zero >"/dev/tcp/127.0.0.1/$(address | cut -d: -f2)"
 	SETS_HOME=$PWD/home.b reads

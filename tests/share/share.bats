@@ -34,6 +34,8 @@ origin_sent() { [ "$(origin_bytes)" = "$1" ]; }
 
 @test "with no address a client takes from peers, and neither listens nor is listed" {
 	seeds a
+	run -1 on b env SETS_SHARE_ADDRESS="$(host_address c)" scat "$url/.Hotspot/big"
+	contains "$output" 'not an address of this machine'
 	SETS_SHARE_ADDRESS='' reads b
 	shows b '4.0 MiB from peers'
 	same "$(on b ss -Hlt)" ''
