@@ -13,7 +13,7 @@ sets_command_fn sets_command_tool; /* grep, cat and ls */
 sets_command_fn sets_command_run, sets_command_link;
 sets_command_fn sets_command_compress, sets_command_decompress, sets_command_compact,
 	sets_command_info;
-sets_command_fn sets_command_sync;
+sets_command_fn sets_command_sync, sets_command_repair;
 sets_command_fn sets_command_key, sets_command_vault;
 sets_command_fn sets_command_watch;
 sets_command_fn sets_command_cp;

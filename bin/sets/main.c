@@ -3,6 +3,7 @@
 
 #include "sets/commands.h"
 
+#include "common/tool.h"
 #include "name/name.h"
 
 #include <errno.h>
@@ -31,7 +32,9 @@ static const struct command {
 	{"info", "FILE...", "show a compressed file's layout, ratio and waste", sets_command_info,
 	 true},
 	{"sync", "", "store every pending write, and retry those that failed", sets_command_sync,
-	 false},
+	 true},
+	{"repair", "[--verify] [GROUP...]", "restore the missing copies of a group's files",
+	 sets_command_repair, true},
 	{"key", "COMMAND ...", "manage your identities", sets_command_key, true},
 	{"vault", "COMMAND ...", "manage encrypted directories", sets_command_vault, true},
 	{"watch", "[OPTION...] PATH [-- HANDLER...]", "let a program decide what a file does",
@@ -50,12 +53,12 @@ static const struct command *running;
 
 void sets_command_put(const char *text, FILE *out)
 {
-	for (const unsigned char *at = (const unsigned char *)text; *at; at++) {
-		if (*at < ' ' || *at == 0x7f)
-			fprintf(out, "\\%03o", *at);
-		else
-			fputc(*at, out);
-	}
+	struct sets_buf defused = {0};
+
+	sets_tool_defuse(&defused, text);
+	if (defused.length)
+		fwrite(defused.data, 1, defused.length, out);
+	sets_buf_free(&defused);
 }
 
 int sets_command_fail(const char *name, const struct sets_call *call)

@@ -5,6 +5,7 @@
 #include "sets/sync.h"
 
 #include "name/name.h"
+#include "wire/group.h"
 #include "wire/places.h"
 #include "wire/session.h"
 #include "wire/write.h"
@@ -38,7 +39,7 @@ static int print_failure(struct sets_call *call, struct sets_msg *reply, void *a
 	return 0;
 }
 
-static int sync_writes(const char *run, unsigned flags)
+static int ask_to_sync(uint32_t op, const char *run, unsigned flags)
 {
 	unsigned char fields[128];
 	struct tally tally = {0};
@@ -46,7 +47,7 @@ static int sync_writes(const char *run, unsigned flags)
 	struct sets_msg request;
 
 	sets_call_init(&call);
-	sets_msg_init(&request, SETS_OP_WRITE_SYNC, fields, sizeof(fields));
+	sets_msg_init(&request, op, fields, sizeof(fields));
 	sets_msg_put_text(&request, run);
 	if (sets_ask(&call, flags, &request, print_failure, &tally) && call.error != ESRCH)
 		return sets_command_fail(NULL, &call);
@@ -71,15 +72,15 @@ int sets_sync_end(void)
 	bool left = !sets_dir_path(NULL, SETS_DIR_RUN, SETS_ROSTER_FILE, path, sizeof(path)) &&
 		    !access(path, F_OK);
 
-	return sync_writes(run_mark, left ? 0 : SETS_CONNECT_EXISTING);
+	return ask_to_sync(SETS_OP_WRITE_SYNC, run_mark, left ? 0 : SETS_CONNECT_EXISTING);
 }
 
-void sets_command_list_kept(void)
+static void count_files(const char *folder, const char *what, const char *advice)
 {
 	char path[PATH_MAX];
 	unsigned count = 0;
 
-	if (sets_dir_path(NULL, SETS_DIR_STATE, SETS_KEPT_DIR, path, sizeof(path)))
+	if (sets_dir_path(NULL, SETS_DIR_STATE, folder, path, sizeof(path)))
 		return;
 	DIR *dir = opendir(path);
 	if (!dir)
@@ -88,7 +89,14 @@ void sets_command_list_kept(void)
 		count += *entry->d_name != '.';
 	closedir(dir);
 	if (count)
-		printf("kept writes: %u; 'sets sync' tries them again\n", count);
+		printf("%s: %u; 'sets sync' %s\n", what, count, advice);
+}
+
+void sets_command_list_kept(void)
+{
+	count_files(SETS_KEPT_DIR, "kept writes", "tries them again");
+	count_files(SETS_PENDING_DIR, "pending in groups", "finishes them");
+	count_files(SETS_NOTICES_DIR, "conflicts or losses in groups", "shows them");
 }
 
 static int settle(const char *id, enum sets_settlement how, const char *to)
@@ -122,8 +130,9 @@ static int help(void)
 	puts("Usage: sets sync\n"
 	     "       sets sync [--force | --discard] ID...\n"
 	     "       sets sync --to NAME ID\n"
-	     "Store every pending write, try again those that were kept after a failure, and\n"
-	     "wait until all would survive a power cut. With an ID, settle that kept write.\n\n"
+	     "Store every pending write, try again those that were kept after a failure, make\n"
+	     "the copies that groups still lack, and wait until all would survive a power cut.\n"
+	     "With an ID, settle that kept write.\n\n"
 	     "  --force    store it over whatever the file now holds\n"
 	     "  --to NAME  store it as a new file\n"
 	     "  --discard  give it up");
@@ -159,7 +168,8 @@ int sets_command_sync(int argc, char **argv)
 		return sets_command_misused(
 			"a kept write's id is needed; 'sets status' lists them");
 	if (optind == argc) {
-		status = sync_writes("", 0);
+		status = ask_to_sync(SETS_OP_WRITE_SYNC, "", 0);
+		status |= ask_to_sync(SETS_OP_GROUP_SYNC, "", 0);
 		sync();
 	}
 	for (int i = optind; i < argc; i++)

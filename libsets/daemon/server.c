@@ -6,6 +6,7 @@
 #include "base/io.h"
 #include "base/settings.h"
 #include "fetch/fetch.h"
+#include "group/find.h"
 #include "layer/space.h"
 #include "wire/frame.h"
 #include "wire/logins.h"
@@ -137,7 +138,7 @@ static struct sets_store *origin_with_login(struct sets_call *call, const struct
 						!memcmp(user.at, name->user.at, name->user.length))
 			whole.user = user;
 	}
-	return sets_fetch_origin(call, &whole);
+	return sets_any_origin(call, &whole);
 }
 
 static int start_services(struct sets_call *call)

@@ -60,6 +60,7 @@ extern const struct sets_service sets_service_guest;
 extern const struct sets_service sets_service_write;
 extern const struct sets_service sets_service_keys;
 extern const struct sets_service sets_service_share;
+extern const struct sets_service sets_service_groups;
 
 /* Ends with NULL. Services start and wrap in this order, and stop in the reverse. */
 extern const struct sets_service *const sets_services[];

@@ -15,6 +15,7 @@ const struct sets_scheme sets_schemes[] = {
 	{.name = "ftp", .has_host = true, .escapes = true},
 	{.name = "s3", .has_host = true},
 	{.name = "sftp", .has_host = true},
+	{.name = "group", .has_host = true, .group = true},
 	{0},
 };
 
