@@ -314,7 +314,7 @@ static int fail_over(struct reader *self, struct sets_call *call, int64_t index,
 		sets_replica_failed(group, member, &reading);
 		late |= hasty && sets_now() >= soon ? bit : 0;
 		*(reading.error == EBADMSG ? &damaged : &failed) |= bit;
-		if (damaged && sets_mask_count(self->from) > 1 &&
+		if (damaged && self->from == (group->stores | group->journal) &&
 		    !atomic_exchange(&self->told, true))
 			group->hooks->unsettled(group, &reading, self->finding->path,
 						SETS_GROUP_VERIFY);

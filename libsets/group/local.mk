@@ -17,3 +17,4 @@ sets_SOURCES += bin/sets/repair.c
 UNIT_TESTS += tests/unit/group
 tests_unit_group_SOURCES = tests/unit/group.c $(STORE_RIG)
 tests_unit_group_LDADD = $(UNIT_LDADD)
+dist_man_MANS += man/sets-groups.7

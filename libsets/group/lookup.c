@@ -311,6 +311,15 @@ static int search_once(struct sets_store_group *group, struct sets_call *call, c
 	return 0;
 }
 
+/* Another writer may be half way through marking a new group's members. */
+static bool may_be_founding(struct sets_store_group *group)
+{
+	pthread_mutex_lock(&group->lock);
+	bool recent = group->established > 1 && sets_now() - group->established < MARKER_AGE;
+	pthread_mutex_unlock(&group->lock);
+	return recent;
+}
+
 /* The caller releases outcome->search, if there is one. */
 static int run_search(struct sets_store_group *group, struct sets_call *call, const char *path,
 		      bool whole, unsigned flags, struct outcome *outcome)
@@ -319,8 +328,8 @@ static int run_search(struct sets_store_group *group, struct sets_call *call, co
 	for (int tries = 1;; tries++) {
 		if (search_once(group, call, path, whole, flags, outcome))
 			return -1;
-		/* Another writer may be half way through marking a new group's members. */
-		if (outcome->sure || tries == FOUNDING_TRIES || (flags & SETS_LOOK_TOLERANT) ||
+		if (outcome->sure || !may_be_founding(group) || tries == FOUNDING_TRIES ||
+		    (flags & SETS_LOOK_TOLERANT) ||
 		    sets_mask_count(outcome->good) < group->majority ||
 		    sets_call_sleep(call, tries * GLANCE / 2))
 			break;

@@ -220,24 +220,62 @@ unsigned sets_group_fastest(struct sets_store_group *group, sets_mask among, int
 	return best;
 }
 
-static void set_marker(struct sets_store_group *group, unsigned member, unsigned stores,
-		       int64_t when)
+static int read_marker(struct sets_store_group *group, unsigned member, struct sets_call *call,
+		       struct sets_buf *text)
+{
+	struct sets_file *file = NULL;
+	bool failed = sets_replica_open(group, member, call, strdup(SETS_MARKER_FILE), 0, &file) ||
+		      sets_file_slurp(file, call, MARKER_MAX, text);
+
+	sets_file_close(file);
+	return failed && call->error != ENOENT ? -1 : 0;
+}
+
+/* The journal's marker names the stores, so that if all vanish they are not taken for new ones. */
+static void print_own_marker(const struct sets_store_group *group, struct sets_buf *text)
+{
+	for (unsigned i = 0; i < group->count; i++)
+		sets_buf_printf(text, "%s\n", group->members[i].address);
+	sets_buf_truncate(text, MARKER_MAX);
+}
+
+void sets_group_recollect(struct sets_store_group *group, struct sets_call call)
+{
+	struct sets_buf found = {0}, expected = {0};
+
+	print_own_marker(group, &expected);
+	group->established = !read_marker(group, group->count, &call, &found) && found.data &&
+			     expected.data && !strcmp(found.data, expected.data);
+	sets_buf_free(&found);
+	sets_buf_free(&expected);
+}
+
+static void set_marker(struct sets_store_group *group, unsigned member, struct sets_call call,
+		       unsigned stores, int64_t when)
 {
 	struct sets_replica *self = &group->members[member];
+	struct sets_buf text = {0};
 
 	pthread_mutex_lock(&group->lock);
 	if (when >= self->marker_read) {
 		self->marker = stores;
 		self->marker_read = when;
 	}
+	bool first = stores && !group->established;
+	if (first)
+		group->established = when;
 	pthread_mutex_unlock(&group->lock);
+	if (!first)
+		return;
+	print_own_marker(group, &text);
+	sets_replica_put_text(group, group->count, &call, strdup(SETS_MARKER_FILE), &text);
+	sets_buf_free(&text);
 }
 
 int sets_replica_check(struct sets_store_group *group, unsigned member, struct sets_call *call,
 		       int64_t fresh)
 {
 	struct sets_buf text = {0};
-	struct sets_file *file = NULL;
 	int64_t began = sets_now();
 
 	pthread_mutex_lock(&group->lock);
@@ -245,17 +283,14 @@ int sets_replica_check(struct sets_store_group *group, unsigned member, struct s
 	pthread_mutex_unlock(&group->lock);
 	if (known)
 		return 0;
-	bool failed = (sets_replica_open(group, member, call, strdup(SETS_MARKER_FILE), 0, &file) ||
-		       sets_file_slurp(file, call, MARKER_MAX, &text)) &&
-		      call->error != ENOENT;
+	int result = read_marker(group, member, call, &text);
 	int stores = text.data ? sets_marker_parse(text.data) : 0;
-	sets_file_close(file);
 	sets_buf_free(&text);
 	if (stores < 0)
 		return sets_fail(call, ENOTSUP, "its format is that of a later libsets");
-	if (!failed)
-		set_marker(group, member, (unsigned)stores, began);
-	return failed ? -1 : 0;
+	if (!result)
+		set_marker(group, member, *call, (unsigned)stores, began);
+	return result;
 }
 
 static int mark(struct sets_group_round *round, unsigned member, struct sets_call *call)
@@ -267,7 +302,7 @@ static int mark(struct sets_group_round *round, unsigned member, struct sets_cal
 	int result = sets_replica_put_text(group, member, call, strdup(SETS_MARKER_FILE), &text);
 	sets_buf_free(&text);
 	if (!result)
-		set_marker(group, member, group->count, sets_now());
+		set_marker(group, member, *call, group->count, sets_now());
 	return result;
 }
 
@@ -307,8 +342,9 @@ struct sets_group_standing sets_group_standing(struct sets_store_group *group)
 		else
 			standing.former = MAX(standing.former, self->marker);
 	}
+	standing.established = group->established;
 	pthread_mutex_unlock(&group->lock);
-	standing.writable = group->stores & ~(standing.founded && !standing.former ? blank : 0);
+	standing.writable = group->stores & ~(standing.established && !standing.former ? blank : 0);
 	return standing;
 }
 
@@ -326,7 +362,7 @@ bool sets_group_is_quorum(struct sets_store_group *group, sets_mask stores)
 	struct sets_group_standing standing = sets_group_standing(group);
 
 	stores &= group->stores;
-	if (!standing.founded)
+	if (!standing.established)
 		return sets_mask_count(stores) >= group->majority;
 	return sets_mask_count(stores & standing.marked) >= quorum_of(group->count) ||
 	       (standing.former && stores == group->stores &&

@@ -16,6 +16,8 @@ typedef uint64_t sets_mask;
 #define SETS_REPLICAS_MAX (SETS_GROUP_STORES_MAX + 1)
 #define SETS_BIT(member) ((sets_mask)1 << (member))
 #define SETS_HEADS_KEPT 1024
+/* With the index of a store after it, the path to settle for one that missed the founding. */
+#define SETS_JOINING SETS_MARKER_FILE "/"
 /* How often a lookup is repeated because other writers overtook it. */
 #define SETS_RACES_MAX 8
 /* How old a lookup may be that only guides a write, which is checked by another. */
@@ -77,6 +79,7 @@ struct sets_store_group {
 
 	pthread_mutex_t lock;
 	pthread_cond_t unlocked;
+	int64_t established;	/* when a marker was first seen; 1 if by an earlier daemon; or 0 */
 	struct sets_map locked; /* the paths that a thread is changing */
 	struct sets_map known;	/* memory.c's */
 	size_t known_extra;	/* room in that for a big directory */
@@ -115,6 +118,8 @@ void sets_replica_measured(struct sets_store_group *group, unsigned member, int6
 /* Read its marker, unless that was done since `fresh`, a sets_now(). */
 int sets_replica_check(struct sets_store_group *group, unsigned member, struct sets_call *call,
 		       int64_t fresh);
+/* Learn from the journal whether these stores have been seen with markers before. */
+void sets_group_recollect(struct sets_store_group *group, struct sets_call call);
 /* Give these members the marker, at once. */
 int sets_group_mark(struct sets_store_group *group, struct sets_call *call, sets_mask members);
 
@@ -126,6 +131,7 @@ struct sets_group_standing {
 	sets_mask marked;   /* for this number of stores: they count towards a majority */
 	sets_mask writable; /* all but those that seem to have been emptied */
 	sets_mask founded;  /* marked for any number */
+	bool established;   /* it has had markers, whether or not any can be found now */
 	unsigned former;    /* the greatest other number, or 0 */
 };
 

@@ -5,6 +5,7 @@
 
 #include "store/rules.h"
 
+#include <stdio.h>
 #include <sys/param.h>
 #include <sys/random.h>
 
@@ -52,6 +53,21 @@ int64_t sets_writing_fresh(const struct sets_call *call)
 	return call->guest ? sets_wall() : MAX(call->fresh_after, sets_wall() - SETS_SECOND);
 }
 
+static int found(struct sets_store_group *group, struct sets_call *call, sets_mask suspect)
+{
+	if (sets_group_mark(group, call, group->stores & ~suspect) &&
+	    !sets_group_is_majority(group, sets_group_standing(group).marked))
+		return -1;
+	for (sets_mask absent = group->stores & ~sets_group_standing(group).marked; absent;) {
+		char path[sizeof(SETS_JOINING) + 16];
+
+		snprintf(path, sizeof(path), SETS_JOINING "%u", sets_mask_take(&absent));
+		if (group->hooks->unsettled(group, call, path, 0))
+			return -1;
+	}
+	return 0;
+}
+
 int sets_group_found(struct sets_store_group *group, struct sets_call *call)
 {
 	if (sets_group_standing(group).marked == group->stores)
@@ -59,11 +75,7 @@ int sets_group_found(struct sets_store_group *group, struct sets_call *call)
 	if (sets_group_lock(group, call, ""))
 		return -1;
 	struct sets_group_standing standing = sets_group_standing(group);
-	int result = standing.founded ? 0 : group->hooks->unsettled(group, call, "", 0);
-	if (!result && !standing.founded &&
-	    sets_group_mark(group, call, group->stores & ~standing.suspect) &&
-	    !sets_group_is_majority(group, sets_group_standing(group).marked))
-		result = -1;
+	int result = standing.established ? 0 : found(group, call, standing.suspect);
 	sets_group_unlock(group, "");
 	return result;
 }

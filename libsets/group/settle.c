@@ -584,23 +584,40 @@ int sets_group_muster(struct sets_store_group *group, struct sets_call *call)
 }
 
 /* A store that was silent when the group was founded has only missed some writes. */
-static int finish_founding(struct settling *self, struct sets_call *call)
+static int join(struct settling *self, struct sets_call *call, const char *index)
 {
 	struct sets_store_group *group = self->group;
-	sets_mask answered;
+	sets_mask answered,
+		store = SETS_BIT(strtoul(index, NULL, 10) % SETS_REPLICAS_MAX) & group->stores;
 
 	self->admits = true;
-	if (sets_group_lock(group, call, ""))
+	if (muster(self, call, &answered))
 		return -1;
-	sets_group_unlock(group, "");
-	if (sets_group_standing(group).marked == group->stores)
-		return 0;
-	if (muster(self, call, &answered) ||
-	    sets_group_mark(group, call, answered & ~sets_group_standing(group).founded))
-		return -1;
-	return answered == group->stores ? 0
-					 : sets_group_blame(group, call, group->stores & ~answered,
-							    "a store has yet to join the group");
+	if (store & ~answered)
+		return sets_group_blame(group, call, store, "a store has yet to join the group");
+	return sets_group_mark(group, call, store & ~sets_group_standing(group).founded);
+}
+
+/* Filling a disk that is not mounted would let its old files come back with it. */
+static bool all_mounted(struct settling *self, struct sets_call call)
+{
+	struct sets_store_group *group = self->group;
+	bool mounted = true;
+
+	for (sets_mask rest = group->stores & ~sets_group_standing(group).writable; rest;) {
+		unsigned member = sets_mask_take(&rest);
+		struct sets_stat st;
+
+		if (group->members[member].store->remote ||
+		    !sets_replica_stat(group, member, &call, strdup(""), &st) ||
+		    call.error != ENOENT)
+			continue;
+		sets_fail(&call, ENOENT, "%s: its directory is missing; mount it, or make it anew",
+			  group->members[member].address);
+		tell(self, "", call.cause, true);
+		mounted = false;
+	}
+	return mounted;
 }
 
 static int repair(struct settling *self, struct sets_call *call, const char *path)
@@ -616,6 +633,7 @@ static int repair(struct settling *self, struct sets_call *call, const char *pat
 		tell(self, "", call->cause, true);
 		self->admits = false;
 	}
+	self->admits = self->admits && all_mounted(self, *call);
 	struct sets_finding *finding =
 		*path ? sets_group_look(group, call, path, sets_wall(), look_flags(self)) : NULL;
 	int result = !*path	      ? 0
@@ -643,7 +661,8 @@ int sets_group_settle(struct sets_store_group *group, struct sets_call *caller, 
 	call.eventual = call.hotspot = call.guest = false;
 	call.max_time = 0;
 	int result = flags & SETS_GROUP_TREE ? repair(&self, &call, path)
-		     : *path		     ? settle_name(&self, &call, path)
-					     : finish_founding(&self, &call);
+		     : strncmp(path, SETS_JOINING, strlen(SETS_JOINING))
+			     ? settle_name(&self, &call, path)
+			     : join(&self, &call, path + strlen(SETS_JOINING));
 	return result ? sets_fail_as(caller, &call) : 0;
 }

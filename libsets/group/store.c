@@ -569,8 +569,10 @@ struct sets_store *sets_group_new(struct sets_call *call, char *id, const char *
 		member->address = strdup(shown);
 		failed |= !member->root || !member->address;
 	}
-	if (!failed)
+	if (!failed) {
+		sets_group_recollect(group, *call);
 		return &group->store;
+	}
 	sets_store_release(&group->store);
 	sets_fail_errno(call, ENOMEM);
 	return NULL;

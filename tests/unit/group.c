@@ -460,10 +460,11 @@ static void writers_at_the_same_moment_lose_nothing(void **state)
 
 static void put(size_t writer, const char *name, const char *text)
 {
-	rig_store = writers[writer].store;
+
 	sets_call_init(&call);
 	struct sets_change change = sets_change_of(sets_file_of_bytes(&call, text, strlen(text)));
-	assert_ok(sets_store_commit(rig_store, &call, name, &change, &(struct sets_stat){0}));
+	assert_ok(sets_store_commit(writers[writer].store, &call, name, &change,
+				    &(struct sets_stat){0}));
 	sets_file_close(change.content);
 }
 
@@ -489,7 +490,7 @@ static void ancestry_is_forgotten_only_when_no_store_needs_it(void **state)
 	writers[0].routes[2]->cut = writers[1].routes[2]->cut = true;
 	for (size_t i = 1; i <= 140; i++) {
 		put(i % 2, "f", "later");
-		sets_group_settle(sets_group_of(rig_store), &call, "f", 0,
+		sets_group_settle(sets_group_of(writers[i % 2].store), &call, "f", 0,
 				  &(struct sets_group_tally){0});
 	}
 	assert_int_equal(count_ancestors("f"), 140);
