@@ -82,7 +82,7 @@ slowly() { "$@" | while head -c 100000 | grep -q .; do sleep 0.02; done; }
 
 redis_load() {
 	local dir=logs/2026-12-25/web01 before i
-	start_redis
+	start_redis --maxclients 1000
 	mkdir -p $dir big
 	(cd $dir && seq -f 'access-%06g.log' 100000 | xargs touch)
 	head -c 40000000 <(base64 /dev/urandom) | split -b 100000 - big/

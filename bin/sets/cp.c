@@ -203,7 +203,7 @@ static void add_below(const struct sets_cp *cp, struct sets_member *member, cons
 	if (path.failed)
 		sets_tool_die("memory exhausted");
 	const char *last = spec ? strrchr(spec, '/') : NULL;
-	bool shallow = cp->flat || (match && strstr(spec, "**") &&
+	bool shallow = cp->flat || (match && spec && strstr(spec, "**") &&
 				    (!cp->recursive || !strcmp(last ? last + 1 : spec, "**")));
 	sets_cp_add(cp, member, path.data ? path.data : "", shallow);
 	sets_buf_free(&path);

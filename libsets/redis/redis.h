@@ -23,7 +23,7 @@
 #include "base/buf.h"
 #include "base/call.h"
 
-#include <hiredis.h>
+#include <hiredis/hiredis.h>
 
 /* How long the server may say nothing, unless call->timeout is set. */
 #define SETS_REDIS_PATIENCE (10 * SETS_SECOND)

@@ -79,8 +79,10 @@ int sets_deal(struct sets_set *set, struct sets_call *call, struct sets_work *wo
 {
 	struct deal deal = {.work = work, .call = call};
 	struct sets_set *whole = open_whole(set);
-	int result = whole ? 1 : sets_fail_errno(call, ENOMEM);
+	int result = 1;
 
+	if (!whole)
+		return sets_fail_errno(call, ENOMEM);
 	for (enum sets_answer answer = SETS_YES; result > 0 && answer != SETS_NO;) {
 		struct sets_take take = {.goal = SETS_GOAL_NAME, .wait = !deal.count, .call = call};
 

@@ -38,13 +38,13 @@ hold() { exec 8>"$1"; }
 	same "$(together sls --queue d 't/**/*.log')" "$(find t -name '*.log' | sort)"
 	same "$(sls --queue e 't/[ab]' | grep -c log)" 40
 	together sets prefetch --queue f "$url/"
-	same "$(job f done)" 61
+	same "$(job f 'done')" 61
 }
 
 @test "sets cp deals out the files, links and directories of a tree" {
 	together sets cp -a --queue a t out/
 	same "$(describe out/t)" "$(describe t)"
-	same "$(job a done)" 65
+	same "$(job a 'done')" 65
 	(cd t/a && sets cp -r --queue b .. ../../up/ && sets cp -r --queue c '../[ab]' ../../some/)
 	diff -r --no-dereference t up
 	diff -r t/b some/b
@@ -113,7 +113,7 @@ hold() { exec 8>"$1"; }
 	worker stuck scat --queue q --lease 3 slow 't/**/*.log'
 	hold slow
 	worker other scat --queue q slow 't/**/*.log' 8>&-
-	eventually job_reached q done 58
+	eventually job_reached q 'done' 58
 	local turn
 	turn=turn:$(redis zrange 'sets:1:queue:{q}:workers' 0 -1 | grep ":$(cat stuck.pid):")
 	# It renews its lease five times in each.
@@ -135,7 +135,7 @@ hold() { exec 8>"$1"; }
 	contains "$output" 'time limit'
 	rm down
 	sets stop
-	[ "$(job r failed)" = 0 ] && [ "$(job r done)" = 0 ]
+	[ "$(job r failed)" = 0 ] && [ "$(job r 'done')" = 0 ]
 }
 
 @test "a member that kills its workers is given up, and no other with it" {
@@ -157,7 +157,7 @@ hold() { exec 8>"$1"; }
 	printf '#!/bin/sh\nls t/*.log\nmkdir first 2>/dev/null && exec tail -f /dev/null --pid=$PPID\nls t/a/*.log\n' >list
 	chmod +x list
 	worker one scat --queue q --lease 0.5 --allow-exec 'exec:(./list)'
-	eventually job_has q done 20
+	eventually job_has q 'done' 20
 	eventually test -d first
 	kill_worker one
 	same "$(scat --queue q --allow-exec 'exec:(./list)' | sort)" "$(sort t/a/*.log)"
@@ -169,17 +169,17 @@ hold() { exec 8>"$1"; }
 	printf '#!/bin/sh\nls t/*.log\nmkdir first 2>/dev/null && cat more || ls t/a/*.log\nls t/b/*.log\n' >list
 	chmod +x list
 	worker one scat --queue q --allow-exec 'exec:(./list)'
-	eventually job_has q done 20
+	eventually job_has q 'done' 20
 	redis save
 	hold more
 	ls t/a/*.log >&8
-	eventually job_has q done 40
+	eventually job_has q 'done' 40
 	kill_redis
 	listen_port=$redis_port start_redis --dir "$redis_dir" 8>&-
 	exec 8>&-
 	ends one 0
 	same "$(sort -u one.out)" "$(sort t/*.log t/*/*.log)"
-	same "$(job q done)" 60
+	same "$(job q 'done')" 60
 }
 
 @test "a pause of Redis makes nobody seem dead" {
@@ -188,7 +188,7 @@ hold() { exec 8>"$1"; }
 	worker one scat --queue q --lease 3 slow 't/*.log'
 	hold slow
 	worker two scat --queue q --lease 3 slow 't/*.log' 8>&-
-	eventually job_reached q done 18
+	eventually job_reached q 'done' 18
 	redis hdel 'sets:1:queue:{q}:job' calm
 	kill -STOP "$redis_pid"
 	sleep 3.5
@@ -297,6 +297,6 @@ hold() { exec 8>"$1"; }
 	contains "$output" 'given up'
 	run -1 "$program" unsaved 't/*.log' unsaved 0
 	contains "$output" 'could not be saved: No space'
-	same "$(job unsaved done)" 0
+	same "$(job unsaved 'done')" 0
 	same "$("$program" unsaved 't/*.log' return 0 | wc -l)" 20
 }
