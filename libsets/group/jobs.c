@@ -402,7 +402,7 @@ void sets_jobs_offer(struct sets_store *group, struct sets_call *call)
 {
 	pthread_mutex_lock(&lock);
 	struct queue *queue = find_queue(sets_group_name((struct sets_store_group *)group), false);
-	if (queue && queue->by_path.count && (!queue->call || queue->error == EACCES)) {
+	if (queue && queue->by_path.count && (!queue->call || queue->error)) {
 		lend(queue, group->id, call);
 		wake();
 	}

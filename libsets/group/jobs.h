@@ -18,7 +18,7 @@ void sets_jobs_stop(void);
 bool sets_jobs_busy(void);
 void sets_jobs_status(struct sets_buf *text);
 
-/* This caller uses the group: jobs that have nobody's credentials may have its. */
+/* This caller uses the group: jobs that have no credentials, or are failing, may have its. */
 void sets_jobs_offer(struct sets_store *group, struct sets_call *call);
 
 typedef int sets_report_fn(const char *name, const char *text, void *arg);

@@ -265,7 +265,7 @@ static int gather(struct search *search, struct sets_call *call, unsigned flags,
 	struct sets_store_group *group = round->group;
 	sets_mask done = 0, well = group->stores & ~sets_group_standing(group).suspect;
 	bool insist = (flags & SETS_LOOK_INSIST) || call->offline;
-	int64_t until = flags & SETS_LOOK_TOLERANT ? sets_round_patience(round) : 0;
+	int64_t until = flags & SETS_LOOK_TOLERANT ? sets_patience(round->began, call) : 0;
 	int more = 1;
 
 	*good = 0;
@@ -283,7 +283,7 @@ static int gather(struct search *search, struct sets_call *call, unsigned flags,
 			more = 1;
 		}
 	}
-	until = insist ? 0 : sets_round_patience(round);
+	until = insist ? 0 : sets_patience(round->began, call);
 	while (more > 0 && !is_decided(search, *good, flags))
 		more = sets_round_wait(round, call, insist ? group->stores : well, until, &done,
 				       good);

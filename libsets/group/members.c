@@ -182,6 +182,18 @@ void sets_replica_failed(struct sets_store_group *group, unsigned member,
 	pthread_mutex_unlock(&group->lock);
 }
 
+void sets_group_suspect(struct sets_store_group *group, sets_mask silent)
+{
+	pthread_mutex_lock(&group->lock);
+	for (silent &= group->stores; silent;) {
+		struct sets_replica *self = &group->members[sets_mask_take(&silent)];
+
+		self->error = self->suspect ? self->error : 0;
+		self->suspect = true;
+	}
+	pthread_mutex_unlock(&group->lock);
+}
+
 void sets_replica_measured(struct sets_store_group *group, unsigned member, int64_t bytes,
 			   int64_t time)
 {
@@ -208,7 +220,8 @@ unsigned sets_group_fastest(struct sets_store_group *group, sets_mask among, int
 		/* One that has yet to answer is slower than those that have. */
 		int64_t latency =
 			self->latency || member == group->count ? self->latency : PATIENCE;
-		double cost = (double)latency + self->pace * (double)bytes +
+		int64_t silence = self->asking ? sets_now() - self->heard : 0;
+		double cost = (double)MAX(latency, silence) + self->pace * (double)bytes +
 			      (self->suspect ? (double)INT64_MAX : 0);
 
 		if (member == best || cost < least) {
@@ -385,6 +398,24 @@ static const char *ailment(const struct sets_store_group *group, unsigned member
 	return self->error ? self->cause : "no answer";
 }
 
+/* Most errors of a member would be taken for something about the file. */
+static int error_of(const struct sets_replica *self)
+{
+	switch (self->error) {
+	case ENOSPC:
+	case EDQUOT:
+	case EROFS:
+	case ETIMEDOUT:
+		return self->error;
+	case EACCES:
+	case EKEYREJECTED:
+	case EKEYEXPIRED:
+		return EACCES;
+	default:
+		return self->suspect ? EHOSTUNREACH : EIO;
+	}
+}
+
 int sets_group_blame(struct sets_store_group *group, struct sets_call *call, sets_mask missing,
 		     const char *format, ...)
 {
@@ -401,12 +432,7 @@ int sets_group_blame(struct sets_store_group *group, struct sets_call *call, set
 	unsigned member = sets_mask_first(missing);
 	const struct sets_replica *self = &group->members[member];
 	pthread_mutex_lock(&group->lock);
-	/* Most errors of a member would be taken for something about the file. */
-	int error = self->error == ENOSPC || self->error == EDQUOT || self->error == EACCES ||
-				    self->error == EROFS || self->error == ETIMEDOUT
-			    ? self->error
-		    : self->suspect ? EHOSTUNREACH
-				    : EIO;
+	int error = error_of(self);
 	sets_fail(call, error, "%s (%s: %s)", text, self->address,
 		  ailment(group, member, !(standing.writable & SETS_BIT(member))));
 	pthread_mutex_unlock(&group->lock);
@@ -474,7 +500,7 @@ void *sets_round_new(struct sets_store_group *group, struct sets_call *call, siz
 	}
 	kept->stop = &quiescing;
 	/* A member's cache must not answer in its place. */
-	kept->eventual = false;
+	kept->eventual = kept->hotspot = false;
 	kept->fresh_after = call->offline ? 1 : sets_wall();
 	*round = (struct sets_group_round){
 		.ask = ask,
@@ -522,6 +548,7 @@ static void ask_one(void *arg)
 		sets_replica_failed(group, member, &call);
 	pthread_mutex_lock(&group->lock);
 	group->members[member].asking--;
+	group->members[member].heard = sets_now();
 	group->members[member].suspect &= result || call.offline;
 	round->done |= SETS_BIT(member);
 	round->good |= result ? 0 : SETS_BIT(member);
@@ -542,7 +569,8 @@ void sets_round_ask(struct sets_group_round *round, sets_mask members, bool insi
 
 		if (self->suspect && self->asking && !insist)
 			continue;
-		self->asking++;
+		if (!self->asking++)
+			self->heard = sets_now();
 		round->asked |= SETS_BIT(member);
 		round->references++;
 		count++;
@@ -568,22 +596,17 @@ int sets_round_wait(struct sets_group_round *round, struct sets_call *call, sets
 		result = sets_call_wait(&patient, &round->news, &group->lock);
 	*done = round->done;
 	*good = round->good;
-	bool late = result && impatient && patient.error == ETIMEDOUT;
-	for (sets_mask silent = late ? awaited & ~*done & group->stores : 0; silent;) {
-		struct sets_replica *self = &group->members[sets_mask_take(&silent)];
-
-		self->error = self->suspect ? self->error : 0;
-		self->suspect = true;
-	}
 	pthread_mutex_unlock(&group->lock);
+	bool late = result && impatient && patient.error == ETIMEDOUT;
+	sets_group_suspect(group, late ? awaited & ~*done : 0);
 	if (result && !late)
 		return sets_fail_as(call, &patient);
 	return (awaited & *done) != 0;
 }
 
-int64_t sets_round_patience(const struct sets_group_round *round)
+int64_t sets_patience(int64_t began, const struct sets_call *call)
 {
-	int64_t now = sets_now(), patience = PATIENCE + 4 * (now - round->began);
+	int64_t now = sets_now(), patience = PATIENCE + 4 * (now - began);
 
-	return now + (round->call->max_time ? MIN(patience, round->call->max_time) : patience);
+	return now + (call->max_time ? MIN(patience, call->max_time) : patience);
 }

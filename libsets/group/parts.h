@@ -55,6 +55,7 @@ struct sets_replica {
 	int64_t marker_read;
 	bool suspect; /* its last request failed, or outlasted our patience */
 	unsigned asking;
+	int64_t heard;	 /* when it last answered, or began to be asked */
 	int64_t latency; /* of a lookup */
 	double pace;	 /* nanoseconds a byte; 0 until it is measured */
 	int error;
@@ -109,9 +110,10 @@ int sets_replica_mkdir(struct sets_store_group *group, unsigned member, struct s
 int sets_replica_remove(struct sets_store_group *group, unsigned member, struct sets_call *call,
 			char *path, bool directory);
 
-/* Learn from a request's failure; and from a transfer. */
+/* Learn from a request's failure, from silence, and from a transfer. */
 void sets_replica_failed(struct sets_store_group *group, unsigned member,
 			 const struct sets_call *failed);
+void sets_group_suspect(struct sets_store_group *group, sets_mask silent);
 void sets_replica_measured(struct sets_store_group *group, unsigned member, int64_t bytes,
 			   int64_t time);
 
@@ -175,7 +177,7 @@ void sets_round_ask(struct sets_group_round *round, sets_mask members, bool insi
 int sets_round_wait(struct sets_group_round *round, struct sets_call *call, sets_mask awaited,
 		    int64_t until, sets_mask *done, sets_mask *good);
 /* The time until which to wait for the rest, now that enough have answered. */
-int64_t sets_round_patience(const struct sets_group_round *round);
+int64_t sets_patience(int64_t began, const struct sets_call *call);
 void sets_round_release(struct sets_group_round *round);
 
 /* lookup.c */
@@ -345,6 +347,7 @@ struct sets_sending {
 	const char *twin;
 	sets_mask twins;
 	sets_mask have, failed;
+	unsigned enough; /* if set: once so many stores have it, the rest get only some patience */
 	/* Optional, and called once, while the first copies are on their way. */
 	int (*meanwhile)(struct sets_sending *sending, struct sets_call *call);
 };

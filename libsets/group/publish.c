@@ -266,6 +266,7 @@ static int make_copies(struct publishing *self, struct sets_call *call)
 	sets_mask journal = self->deferred || self->unsure ? group->journal : 0;
 	int64_t size = sending->content->stat.size;
 
+	sending->enough = wish->least;
 	for (;;) {
 		struct sets_group_standing standing = sets_group_standing(group);
 		sets_mask usable = standing.writable & ~sending->failed, next = 0;

@@ -82,6 +82,7 @@ int sets_send(struct sets_store_group *group, struct sets_call *call, struct set
 			       .news = PTHREAD_COND_INITIALIZER,
 			       .waiting = members,
 			       .running = members};
+	int64_t began = sets_now();
 	int result = 0;
 
 	self.call.stop = &self.stop;
@@ -93,12 +94,18 @@ int sets_send(struct sets_store_group *group, struct sets_call *call, struct set
 		result = sending->meanwhile(sending, call);
 	sending->meanwhile = NULL;
 	pthread_mutex_lock(&self.lock);
-	while (self.running && !result)
+	for (int64_t until = 0; self.running && !result && (!until || sets_now() < until);) {
+		if (!until && sending->enough && !(self.running & group->journal) &&
+		    sets_mask_count(sending->have & group->stores) >= sending->enough)
+			until = sets_patience(began, call);
 		result = sets_call_wait(call, &self.news, &self.lock);
+	}
+	sets_mask late = result || self.stop ? 0 : self.running;
 	self.stop = true;
 	while (self.running)
 		pthread_cond_wait(&self.news, &self.lock);
 	pthread_mutex_unlock(&self.lock);
+	sets_group_suspect(group, late & ~sending->have);
 	return !result && self.failure.error ? sets_fail_as(call, &self.failure) : result;
 }
 
@@ -154,7 +161,7 @@ int sets_head_spread(struct sets_store_group *group, struct sets_call *call, con
 			more = 1;
 		}
 	}
-	int64_t until = sets_round_patience(round);
+	int64_t until = sets_patience(round->began, call);
 	while (more > 0)
 		more = sets_round_wait(round, call, hasty ? members & group->journal : well, until,
 				       &done, &good);

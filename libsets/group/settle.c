@@ -31,7 +31,7 @@ struct pass {
 	struct sets_store_group *group;
 	const struct sets_finding *finding;
 	sets_mask usable;
-	bool verifies;
+	bool verifies, erased;
 	bool changed; /* so that another look is needed */
 	bool spread;  /* every usable store has every leaf's head */
 	bool safe;    /* the leaves no longer need what they replace, nor the journal */
@@ -270,6 +270,7 @@ static bool erase(struct pass *pass, struct sets_call *call, sets_mask members, 
 
 		if (!sets_replica_remove(pass->group, member, call, path ? strdup(path) : NULL,
 					 directory)) {
+			pass->erased = true;
 			pass->settling->tally->collected += member < pass->group->count;
 			continue;
 		}
@@ -441,13 +442,16 @@ static void run_pass(struct pass *pass, struct sets_call *call)
 		return;
 	if (pass->safe)
 		collect(pass, call);
+	/* A removal is forgotten only by a look that finds nothing left of what it hides. */
+	pass->changed =
+		pass->erased && (pass->settling->flags & SETS_GROUP_TREE) && !pass->failure.error;
 	if (ours && pass->usable != group->stores) {
 		sets_group_blame(group, call, group->stores & ~pass->usable,
 				 "a store has yet to hear of it");
 		note_failure(pass, call);
 	}
 	if ((pass->settling->flags & SETS_GROUP_TREE) && pass->usable == group->stores &&
-	    !pass->failure.error) {
+	    !pass->failure.error && !pass->changed) {
 		collect_orphans(pass, call);
 		forget_removals(pass, call);
 	}

@@ -54,7 +54,7 @@ find_sender() {
 }
 
 @test "a write goes on when a store dies under it, and the copy is made when it is back" {
-	on here sets cp /dev/null "$G/first"
+	on here sets repair
 	cap_host a 800kbit
 	in_background here "sets cp big $G/"
 	eventually has_received a 200000
@@ -81,7 +81,7 @@ find_sender() {
 			configure_host "$host" ip route add blackhole "$(host_address "$other")"
 		done
 	done
-	export SETS_TIMEOUT=3
+	export SETS_TIMEOUT=2
 	on here env LD_PRELOAD="$SETS_SHIM" bash -ec "cd $G; rm doomed; echo east >.shared; echo 1 >new"
 	run -1 on there scat "$G/.shared"
 	contains "$output" 'too few to know the newest version'

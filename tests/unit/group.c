@@ -15,6 +15,7 @@
 struct route {
 	struct sets_store store;
 	atomic_bool cut;
+	atomic_int copies_opened;
 	atomic_int countdown; /* changes until one fails */
 	atomic_bool lands;    /* that one is carried out all the same */
 };
@@ -50,6 +51,7 @@ static int route_list(struct sets_store *store, struct sets_call *c, const char 
 static int route_open(struct sets_store *store, struct sets_call *c, const char *path,
 		      unsigned flags, struct sets_file **file)
 {
+	((struct route *)store)->copies_opened += strstr(path, ".data") != NULL;
 	return check_cut(store, c) ? -1 : sets_store_open(sets_store_local(), c, path, flags, file);
 }
 
@@ -502,6 +504,31 @@ static void ancestry_is_forgotten_only_when_no_store_needs_it(void **state)
 	stop_writers();
 }
 
+static void a_read_takes_the_copy_that_was_measured_to_be_fastest(void **state)
+{
+	char version[SETS_VERSION_MAX];
+	struct tokens tokens;
+
+	(void)state;
+	start_writers(3);
+	put(0, "f", "text");
+	heal();
+	for (unsigned fast = 0; fast < stores; fast++) {
+		start_writer(1);
+		struct sets_store_group *group = sets_group_of(writers[1].store);
+		sets_call_init(&call);
+		sets_finding_release(
+			sets_group_look(group, &call, "f", sets_wall(), SETS_LOOK_INSIST));
+		/* So slow that no delay of this machine could outweigh it. */
+		for (unsigned i = 0; i < stores; i++)
+			sets_replica_measured(group, i, 1 << 20, i == fast ? 1 : INT64_MAX / 2);
+		assert_ok(read_tokens(writers[1].store, &call, "f", &tokens, version));
+		for (unsigned i = 0; i < stores; i++)
+			assert_int_equal(writers[1].routes[i]->copies_opened, i == fast);
+	}
+	stop_writers();
+}
+
 static void names_of_objects_are_read_back(void **state)
 {
 	char longest[NAME_MAX + 1] = "", stem[SETS_OBJECT_TEXT], expected[SETS_OBJECT_TEXT];
@@ -548,6 +575,7 @@ int main(void)
 		RIG_TEST(no_acknowledged_write_is_lost_or_unseen),
 		RIG_TEST(writers_at_the_same_moment_lose_nothing),
 		RIG_TEST(ancestry_is_forgotten_only_when_no_store_needs_it),
+		RIG_TEST(a_read_takes_the_copy_that_was_measured_to_be_fastest),
 		cmocka_unit_test(names_of_objects_are_read_back),
 	};
 
