@@ -13,19 +13,20 @@
 
 #define STREAM (SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK)
 
-static int look_up(struct sets_call *call, const char *host, const char *port,
-		   const struct addrinfo *hints, struct addrinfo **found)
+static struct addrinfo *look_up(struct sets_call *call, const char *host, const char *port,
+				const struct addrinfo *hints)
 {
-	int error = getaddrinfo(host, port, hints, found);
+	struct addrinfo *found;
+	int error = getaddrinfo(host, port, hints, &found);
 
 	if (!error)
-		return 0;
+		return found;
 	sets_fail(call, EINVAL, "%s: %s", host, gai_strerror(error));
 	call->transient = error == EAI_AGAIN;
-	return -1;
+	return NULL;
 }
 
-static int resolve(struct sets_call *call, const char *text, int flags, struct addrinfo **found)
+static struct addrinfo *resolve(struct sets_call *call, const char *text, int flags)
 {
 	char copy[NI_MAXHOST], *host = copy;
 	int64_t number = 0;
@@ -37,11 +38,13 @@ static int resolve(struct sets_call *call, const char *text, int flags, struct a
 	else
 		end = host + strcspn(host, ":");
 	const char *port = *end ? end + 1 : "0";
-	if ((*end && *end != ':') || sets_parse_number(port, 0, UINT16_MAX, &number))
-		return sets_fail(call, EINVAL, "expected HOST, HOST:PORT, [IPV6]:PORT or :PORT");
+	if ((*end && *end != ':') || sets_parse_number(port, 0, UINT16_MAX, &number)) {
+		sets_fail(call, EINVAL, "expected HOST, HOST:PORT, [IPV6]:PORT or :PORT");
+		return NULL;
+	}
 	*end = '\0';
 	return look_up(call, *host ? host : "0.0.0.0", port,
-		       &(struct addrinfo){.ai_socktype = SOCK_STREAM, .ai_flags = flags}, found);
+		       &(struct addrinfo){.ai_socktype = SOCK_STREAM, .ai_flags = flags});
 }
 
 static int name_socket(struct sets_call *call, int fd, char host[INET6_ADDRSTRLEN], char port[8])
@@ -60,13 +63,14 @@ static int name_socket(struct sets_call *call, int fd, char host[INET6_ADDRSTRLE
 static int find_facing(struct sets_call *call, int family, const char *facing,
 		       char host[INET6_ADDRSTRLEN])
 {
-	struct addrinfo *found;
 	char port[8];
+	int result = -1;
 
 	if (!*facing)
 		return sets_fail(call, EINVAL, "with a tracker on a Unix socket, it needs a host");
-	int result = look_up(call, facing, "1", &(struct addrinfo){.ai_family = family}, &found);
-	if (!result) {
+	struct addrinfo *found =
+		look_up(call, facing, "1", &(struct addrinfo){.ai_family = family});
+	if (found) {
 		int fd = socket(family, SOCK_DGRAM | SOCK_CLOEXEC, 0);
 
 		result = fd < 0 || connect(fd, found->ai_addr, found->ai_addrlen)
@@ -98,10 +102,10 @@ static int announce(struct sets_call *call, int fd, int family, const char *faci
 int sets_address_listen(struct sets_call *call, const char *text, const char *facing,
 			char announced[SETS_PEER_ADDRESS_MAX])
 {
-	struct addrinfo *found;
+	struct addrinfo *found = resolve(call, text, 0);
 	int result;
 
-	if (resolve(call, text, 0, &found))
+	if (!found)
 		return -1;
 	int fd = socket(found->ai_family, STREAM, 0);
 	if (fd < 0 || setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &(int){1}, sizeof(int)) ||
@@ -119,9 +123,9 @@ int sets_address_listen(struct sets_call *call, const char *text, const char *fa
 
 int sets_address_connect(struct sets_call *call, const char *announced)
 {
-	struct addrinfo *found;
+	struct addrinfo *found = resolve(call, announced, AI_NUMERICHOST);
 
-	if (resolve(call, announced, AI_NUMERICHOST, &found))
+	if (!found)
 		return -1;
 	int fd = socket(found->ai_family, STREAM, 0);
 	if (fd < 0 || (connect(fd, found->ai_addr, found->ai_addrlen) && errno != EINPROGRESS)) {
