@@ -7,7 +7,7 @@
 . "$top/tests/lib/redis.bash"
 need nginx redis-server redis-cli ip tc
 
-files=4000 size=100000 kbit=40000
+files=8000 size=100000 kbit=40000
 workers=(w{1..8})
 
 # search HOST OPTION...: one worker. Its counts go to a file.
@@ -78,7 +78,7 @@ measure() {
 memory() { redis info memory | awk -F: '/^used_memory:/ { print $2 + 0 }'; }
 has() { [ "$(redis hget "sets:1:queue:{$1}:job" "$2")" = "$3" ]; }
 has_workers() { [ "$(redis zcard 'sets:1:queue:{held}:workers')" = "$1" ]; }
-slowly() { "$@" | while head -c 100000 | grep -q .; do sleep 0.02; done; }
+slowly() { "$@" | while [ "$(head -c 100000 | wc -c)" -gt 0 ]; do sleep 0.02; done; }
 
 redis_load() {
 	local dir=logs/2026-12-25/web01 before i

@@ -28,6 +28,8 @@
 #define WINDOW_BYTES (64 << 20) /* on one lane, counting each member up to WEIGHT_MAX */
 #define WINDOW_SPARE 16		/* besides what hides the link, with this much to spare: */
 #define PACE_MARGIN 4
+#define REACH_FIRST 32 /* members being opened at once on a server's lane */
+#define REACH_LEAST 16
 #define WEIGHT_MAX (4 << 20)
 #define JOBS_AT_ONCE 128
 #define BACKLOG_MAX 100000 /* members found and not yet taken, past which no listing starts */
@@ -54,6 +56,8 @@ struct sets_lane {
 	unsigned starting, owed; /* threads that have yet to look for work, and yet to be made */
 	int64_t bytes;
 	struct sets_pace latency; /* of preparing a member */
+	int64_t quickest;
+	unsigned reach;
 	bool busy, mount, feed;
 	char key[];
 };
@@ -129,7 +133,8 @@ static size_t opens_to_start(const struct sets_lane *lane)
 	if (lane->bytes >= WINDOW_BYTES)
 		return 0;
 	return least(least(lane->waiting.count, room(paced_window(lane), lane->ahead)),
-		     width ? room(width, lane->opening) : WINDOW);
+		     width ? room(width, lane->opening)
+			   : room(lane->mount ? WINDOW : lane->reach, lane->opening));
 }
 
 /* After any change to a lane: see that it has a thread for all that it may start. */
@@ -226,6 +231,7 @@ static struct sets_lane *find_lane(struct sets_cursor *cursor, const struct sets
 	if (lane || !(lane = malloc(sizeof(*lane) + length + 1)))
 		return lane;
 	*lane = (struct sets_lane){.cursor = cursor,
+				   .reach = REACH_FIRST,
 				   .mount = !strcmp(key, LANE_MOUNT),
 				   .feed = !strcmp(key, LANE_FEED)};
 	memcpy(lane->key, key, length + 1);
@@ -401,6 +407,18 @@ static void weigh(struct sets_lane *lane, struct sets_member *member)
 	lane->bytes += member->weight;
 }
 
+/* Opens that only wait for their turn on a full link cost three threads each, and gain nothing. */
+static void time_opening(struct sets_lane *lane, const struct sets_member *member, int64_t took)
+{
+	sets_pace_add(&lane->latency, (double)took);
+	if (!member->cached && (!lane->quickest || took < lane->quickest))
+		lane->quickest = took;
+	if (took < 2 * lane->quickest + 20 * SETS_MS)
+		lane->reach = least(lane->reach + 4, WINDOW);
+	else if (took > 4 * lane->quickest + 300 * SETS_MS && lane->reach > REACH_LEAST + 1)
+		lane->reach -= 2;
+}
+
 /* Do one piece of a lane's work, if it may start any. */
 static bool work(struct sets_lane *lane)
 {
@@ -424,7 +442,7 @@ static bool work(struct sets_lane *lane)
 	int64_t since = sets_now();
 	prepare(cursor, member, SETS_OPEN_AHEAD);
 	pthread_mutex_lock(&cursor->lock);
-	sets_pace_add(&lane->latency, (double)(sets_now() - since));
+	time_opening(lane, member, sets_now() - since);
 	lane->opening--;
 	weigh(lane, member);
 	sets_queue_push(&member->slot->ready, member);
