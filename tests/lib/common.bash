@@ -8,6 +8,7 @@ export SETS_SHIM="$SETS_PREFIX/lib/libsets.so"
 # Give the test its own directory, home and daemon.
 common_setup() {
 	export HOME="$BATS_TEST_TMPDIR/home" SETS_HOME="$BATS_TEST_TMPDIR/instance" LC_ALL=C.UTF-8
+	umask 022
 	mkdir -p "$HOME" "$BATS_TEST_TMPDIR/work"
 	cd "$BATS_TEST_TMPDIR/work" || return
 }
