@@ -7,7 +7,7 @@
 . "$top/tests/lib/redis.bash"
 need nginx redis-server redis-cli ip tc
 
-files=8000 size=100000 kbit=40000
+files=${BENCH_FILES:-4000} size=100000 kbit=40000
 workers=(w{1..8})
 
 # search HOST OPTION...: one worker. Its counts go to a file.
