@@ -5,7 +5,8 @@
 . "$(dirname "$0")/lib.sh"
 # shellcheck source=../tests/lib/stores.bash
 . "$top/tests/lib/stores.bash"
-need python3
+PATH+=:$top/build-tools/bin
+need python3 minio nginx sshd
 
 # closing DIRECTORY BYTES: the median time of close on a new file, each begun with nothing pending.
 closing() {
@@ -39,7 +40,8 @@ add_store() {
 }
 
 mkdir -p "$SETS_HOME"
-for kind in ${*:-dav s3 sftp}; do
+[ $# -gt 0 ] || set -- dav s3 sftp
+for kind; do
 	echo "[group $kind]" >>"$SETS_HOME/config"
 	for n in 1 2 3; do
 		add_store "$kind" "$n"

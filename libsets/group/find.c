@@ -11,6 +11,7 @@
 
 #include <errno.h>
 #include <inttypes.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -79,19 +80,18 @@ static struct sets_store *make_group(struct sets_call *call, char *id, const cha
 				     const struct sets_group_settings *settings,
 				     struct sets_root *roots)
 {
-	struct sets_root *journal = &roots[settings->count];
-	char state[PATH_MAX];
+	char state[PATH_MAX], journal[2 * PATH_MAX];
 
-	if (sets_private_dir(call, SETS_DIR_STATE, state) ||
-	    (!(journal->path = sets_format("%s/" SETS_JOURNALS_DIR "/%s", state + 1, name)) &&
-	     sets_fail_errno(call, ENOMEM))) {
+	if (sets_private_dir(call, SETS_DIR_STATE, state)) {
 		free(id);
 		return NULL;
 	}
-	journal->store = sets_store_hold(sets_store_local());
+	snprintf(journal, sizeof(journal), "%s/" SETS_JOURNALS_DIR "/%s", state + 1, name);
+	roots[settings->count] = (struct sets_root){sets_store_local(), journal};
 	if (groups.count == GROUPS_KEPT)
 		sets_map_free(&groups, release);
 	struct sets_store *group = sets_group_new(call, id, name, settings, roots, &sets_job_hooks);
+	roots[settings->count] = (struct sets_root){0};
 	if (!group || !sets_map_put(&groups, group->id, group))
 		return group;
 	sets_store_release(group);
@@ -109,7 +109,7 @@ struct sets_store *sets_group_named(struct sets_call *call, const char *name)
 	if (sets_settings_group(call, name, &settings))
 		return NULL;
 	for (size_t i = 0; i < settings.count && !failed; i++)
-		failed = find_root(call, settings.stores[i].address, &roots[i]);
+		failed = find_root(call, settings.stores[i].address, &roots[i]) || !roots[i].store;
 	if (!failed) {
 		char *id = make_id(name, &settings, roots);
 
@@ -123,7 +123,7 @@ struct sets_store *sets_group_named(struct sets_call *call, const char *name)
 			sets_store_hold(group);
 		pthread_mutex_unlock(&lock);
 	}
-	for (size_t i = 0; i <= settings.count; i++) {
+	for (size_t i = 0; i < settings.count; i++) {
 		sets_store_release(roots[i].store);
 		free((char *)roots[i].path);
 	}

@@ -170,7 +170,7 @@ elsewhere() { SETS_HOME=$SETS_HOME.2 "$@"; }
 
 @test "no wrong byte is read from damaged copies, and they are replaced" {
 	head -c 1M /dev/urandom >big
-	put big <big
+	sets cp big "$G/"
 	sets sync
 	damage() { printf '\1\2\3\4' | dd of="$(echo "$1"/big.*.data)" bs=1 seek="$2" conv=notrunc status=none; }
 	damage a 1000
@@ -225,7 +225,7 @@ elsewhere() { SETS_HOME=$SETS_HOME.2 "$@"; }
 	mkdir -p a/d b/d c
 	cp one a/d/x
 	cp two b/d/y
-	for store in a b c; do echo mirrored >"$store/m" && touch -d "@100$((++n))" "$store/m"; done
+	for store in a b c; do echo mirrored >"$store/m" && touch -d "@100$((++second))" "$store/m"; done
 	cp one c/z
 	same "$(sgrep -r . "$G" | sort)" "$(printf '%s\n' "$G"/{d/x:one,d/y:two,m:mirrored,z:one})"
 	[ ! -e a/sets-group.txt ]

@@ -1,6 +1,6 @@
 #!/usr/bin/env bats
 # A group of real servers, each on a host of its own, that die, fall silent and come back.
-# shellcheck disable=SC2016,SC2154 # code is expanded where it runs; the rigs set names
+# shellcheck disable=SC2016,SC2030,SC2031,SC2154 # code is expanded where it runs; the rigs set names
 
 load ../lib/common
 load ../lib/servers

@@ -1,5 +1,6 @@
 #!/usr/bin/env bats
 # A group with a bucket in it, whose credentials are only ever in a caller's environment.
+# shellcheck disable=SC2154 # the rigs set names
 
 load ../lib/common
 load ../lib/servers
