@@ -9,6 +9,7 @@
 #include <stdio.h>
 #include <strings.h>
 #include <sys/param.h>
+#include <unistd.h>
 
 #define MOVES_AT_ONCE 8
 
@@ -478,8 +479,9 @@ static int group_may_write(struct sets_store *store, struct sets_call *call, con
 	if (finding->count && !sets_version_is_plain(finding->versions) &&
 	    !sets_head_load(group, &probe, finding, finding->versions, &head, NULL))
 		sets_head_free(&head);
+	bool locked = finding->winner && !(finding->winner->label.mode & S_IWUSR) && geteuid();
 	sets_finding_release(finding);
-	return 0;
+	return locked ? sets_fail_errno(call, EACCES) : 0;
 }
 
 /* Making one */

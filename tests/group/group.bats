@@ -27,6 +27,7 @@ elsewhere() { SETS_HOME=$SETS_HOME.2 "$@"; }
 	shim mkdir "$G/dir"
 	sets cp numbers t.tar.gz "$G/dir/"
 	shim cp numbers "$G/.RepLevel=2/.Compress/dir/packed"
+	sets sync
 	same "$(holders numbers)" 'a b c'
 	same "$(elsewhere sls "$G/dir")" $'numbers\npacked.zst\nt.tar.gz'
 	same "$(elsewhere sgrep -c 99999 "group://g/**/{n,p}*" | sort)" $'group://g/dir/numbers:1\ngroup://g/dir/packed.zst:1'

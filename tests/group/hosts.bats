@@ -19,7 +19,8 @@ setup() {
 	lines=("store = east $url")
 	serve_on b start_vsftpd b
 	lines+=("store = east $url")
-	serve_on c start_sshd c
+	# In a user namespace, sshd cannot log anyone in.
+	if [ "$EUID" -eq 0 ]; then serve_on c start_sshd c; else serve_on c start_dav c; fi
 	lines+=("store = west $url")
 	configure "$(host_home here)" "${lines[@]}"
 	configure "$(host_home there)" "${lines[@]}"
@@ -42,6 +43,7 @@ find_sender() {
 
 @test "a read goes on from another copy when its store dies" {
 	on here sets cp big "$G/"
+	on here sets sync
 	same "$(holders big)" 'a b c'
 	for store in a b c; do cap_host "$store" 800kbit; done
 	in_background there "scat $G/big >got"
