@@ -215,6 +215,7 @@ static void start_job(struct sets_connection *connection, struct job *job)
 
 	if (request->in.op == SETS_OP_CANCEL) {
 		cancel(connection, &request->in.id);
+		sets_handles_revoke(connection->handles, request->in.id);
 		free_job(job);
 		return;
 	}

@@ -43,7 +43,10 @@ void sets_handles_free(struct sets_handles *handles);
 
 /* Takes the file, on failure too. Returns a handle above 0, or -1. */
 int64_t sets_handles_add(struct sets_handles *handles, struct sets_call *call,
-			 struct sets_file *file);
+			 struct sets_file *file, uint32_t request_id);
+
+/* Close the file of a request that was cancelled, whose client will never learn its handle. */
+void sets_handles_revoke(struct sets_handles *handles, uint32_t request_id);
 
 /* Each successful borrow is matched by a drop; one more drop, with `closing`, closes the file. */
 struct sets_file *sets_handles_borrow(struct sets_handles *handles, struct sets_call *call,

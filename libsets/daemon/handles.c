@@ -7,6 +7,7 @@
 
 struct slot {
 	struct sets_file *file;
+	uint32_t request_id;
 	unsigned borrowed;
 	bool closing;
 	size_t next_free; /* as a handle, or 0 */
@@ -54,21 +55,39 @@ static void grow(struct sets_handles *handles)
 }
 
 int64_t sets_handles_add(struct sets_handles *handles, struct sets_call *call,
-			 struct sets_file *file)
+			 struct sets_file *file, uint32_t request_id)
 {
 	pthread_mutex_lock(&handles->lock);
 	if (!handles->first_free)
 		grow(handles);
-	size_t handle = handles->first_free;
+	/* Under the lock, so that a cancellation is seen here or finds the file. */
+	int stopped = sets_call_check(call);
+	size_t handle = stopped ? 0 : handles->first_free;
 	if (handle) {
 		handles->first_free = handles->slots[handle - 1].next_free;
-		handles->slots[handle - 1] = (struct slot){.file = file};
+		handles->slots[handle - 1] = (struct slot){.file = file, .request_id = request_id};
 	}
 	pthread_mutex_unlock(&handles->lock);
 	if (handle)
 		return (int64_t)handle;
 	sets_file_close(file);
-	return sets_fail_errno(call, ENOMEM);
+	return stopped ? -1 : sets_fail_errno(call, ENOMEM);
+}
+
+void sets_handles_revoke(struct sets_handles *handles, uint32_t request_id)
+{
+	int64_t handle = 0;
+
+	pthread_mutex_lock(&handles->lock);
+	for (size_t i = 0; i < handles->count && !handle; i++) {
+		if (handles->slots[i].file && handles->slots[i].request_id == request_id) {
+			handles->slots[i].borrowed++;
+			handle = (int64_t)i + 1;
+		}
+	}
+	pthread_mutex_unlock(&handles->lock);
+	if (handle)
+		sets_handles_drop(handles, handle, true);
 }
 
 struct sets_file *sets_handles_borrow(struct sets_handles *handles, struct sets_call *call,

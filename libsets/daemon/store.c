@@ -113,13 +113,14 @@ static int serve_open(struct sets_request *request)
 	    sets_store_open(sets_daemon_view(), call, name, flags, &file))
 		return -1;
 	struct sets_stat st = file->stat;
-	if (read_whole(request, file) || sets_call_check(call))
+	if (read_whole(request, file))
 		sets_file_close(file);
 	else
-		handle = sets_handles_add(sets_connection_handles(request->connection), call, file);
+		handle = sets_handles_add(sets_connection_handles(request->connection), call, file,
+					  request->in.id);
 	sets_msg_put(&request->out, handle);
 	sets_msg_put_stat(&request->out, &st);
-	return handle < 0 || (!handle && (int64_t)request->out_payload.length != st.size) ? -1 : 0;
+	return handle < 0 ? -1 : 0;
 }
 
 static int use_read(struct sets_request *request, struct sets_file *file, int64_t offset,

@@ -137,6 +137,33 @@ stopped() { [ "$(sets status)" = 'setsd: not running' ]; }
 	same "$(daemon_pid)" "$pid"
 }
 
+@test "an open that is cancelled just after it succeeded closes its file" {
+	seq 100000 >big
+	scat "$url/a"
+	run -0 python3 - "$PWD/big" <<-'END'
+		import os, socket, struct, sys
+		HELLO, CANCEL, OPEN, READ = 1, 5, 0x203, 0x204
+		os.chdir(os.environ["SETS_HOME"] + "/run")
+		link = socket.socket(socket.AF_UNIX)
+		link.connect("socket")
+		def send(op, number, *fields):
+		    data = b"".join(struct.pack("q", f) if isinstance(f, int) else
+		                    struct.pack("q", len(f) + 1) + f + b"\0" for f in fields)
+		    link.sendall(struct.pack("4I", op, number, len(data), 0) + data)
+		def ask(op, number, *fields):
+		    send(op, number, *[0] * 5, *fields)
+		    op, _, length, payload = struct.unpack("4I", link.recv(16, socket.MSG_WAITALL))
+		    print({2: "done", 4: "failed"}[op], end=" ")
+		    return link.recv(length + payload, socket.MSG_WAITALL)
+		send(HELLO, 0, 1, 0, b"/")
+		handle, = struct.unpack_from("q", ask(OPEN, 7, sys.argv[1].encode(), 0))
+		ask(READ, 8, handle, 0, 1)
+		send(CANCEL, 7)
+		ask(READ, 9, handle, 0, 1)
+	END
+	same "$output" 'done done failed '
+}
+
 @test "every program answers --help and --version" {
 	for program in sgrep scat sls sets setsd; do
 		contains "$("$program" --help)" "Usage: $program"
