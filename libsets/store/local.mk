@@ -4,4 +4,3 @@ libcore_la_SOURCES += \
 	libsets/store/local_commit.c libsets/store/local_draft.c \
 	libsets/store/local_journal.c libsets/store/local_write.h \
 	libsets/store/store.c libsets/store/store.h
-libcore_la_SOURCES += libsets/set/pour.c libsets/set/pour.h

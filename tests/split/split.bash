@@ -28,7 +28,7 @@ worker() {
 	# shellcheck disable=SC2016 # for the inner shell
 	start sh -c '"$@" >"$0.out" 2>"$0.err" & echo $! >"$0.pid"; wait $!; echo $? >"$0.status"' "$@"
 	eventually test -s "$1.pid"
-	cat "$1.pid" >>"$(scope_dir)/started"
+	stop_later "$(cat "$1.pid")"
 }
 
 # ends NAME STATUS: wait for a worker.

@@ -94,6 +94,18 @@ setup() {
 	[ "$SECONDS" -lt 50 ]
 }
 
+@test "a listing that starves is asked for again after the timeout" {
+	mkdir www/dir
+	echo needle >www/dir/f
+	touch starving
+	start_faulty www --silent --only '^/dir/$' --when starving --delay a.txt=3
+	SETS_TIMEOUT=8 sgrep -h needle "$url/dir/*" "$url/a.txt" >got &
+	eventually test -s got
+	rm starving
+	wait $!
+	same "$(cat got)" $'needle\nneedle'
+}
+
 @test "a body that stalls is an error" {
 	start_faulty www --stall 1000
 	SETS_TIMEOUT=1 run -1 --separate-stderr scat "$url/big"

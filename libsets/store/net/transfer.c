@@ -167,9 +167,12 @@ static int await_change(struct sets_transfer *transfer, struct sets_call *call)
 	int64_t now = sets_now(), quiet = now - transfer->active;
 	bool sharing =
 		transfer->server->multiplexes && now - transfer->server->heard < call->timeout;
-	if (call->timeout && quiet >= call->timeout * (sharing ? STREAM_PATIENCE : 1))
-		return sets_fail(call, ETIMEDOUT, "the server sent nothing for %g s",
-				 (double)call->timeout / SETS_SECOND);
+	if (call->timeout && quiet >= call->timeout * (sharing ? STREAM_PATIENCE : 1)) {
+		sets_fail(call, ETIMEDOUT, "the server sent nothing for %g s",
+			  (double)call->timeout / SETS_SECOND);
+		call->transient = is_starved(transfer, now);
+		return -1;
+	}
 	if (call->restartable && is_starved(transfer, now))
 		return sets_fail_for_now(call, EIO, "the connection fell silent");
 	if (is_left_at_the_door(transfer, now))
