@@ -56,7 +56,7 @@ struct sets_lane {
 	unsigned starting, owed; /* threads that have yet to look for work, and yet to be made */
 	int64_t bytes;
 	struct sets_pace latency; /* of preparing a member */
-	int64_t quickest;
+	int64_t quickest[2];	  /* of the members that were not cached, and of those that were */
 	unsigned reach;
 	bool busy, mount, feed;
 	char key[];
@@ -410,12 +410,17 @@ static void weigh(struct sets_lane *lane, struct sets_member *member)
 /* Opens that only wait for their turn on a full link cost three threads each, and gain nothing. */
 static void time_opening(struct sets_lane *lane, const struct sets_member *member, int64_t took)
 {
+	int64_t *quickest = &lane->quickest[member->cached];
+
 	sets_pace_add(&lane->latency, (double)took);
-	if (!member->cached && (!lane->quickest || took < lane->quickest))
-		lane->quickest = took;
-	if (took < 2 * lane->quickest + 20 * SETS_MS)
+	/* A directory, say, fails with no request. */
+	if (member->error)
+		return;
+	if (!*quickest || took < *quickest)
+		*quickest = took;
+	if (took < 2 * *quickest + 20 * SETS_MS)
 		lane->reach = least(lane->reach + 4, WINDOW);
-	else if (took > 4 * lane->quickest + 300 * SETS_MS && lane->reach > REACH_LEAST + 1)
+	else if (took > 4 * *quickest + 300 * SETS_MS && lane->reach > REACH_LEAST + 1)
 		lane->reach -= 2;
 }
 

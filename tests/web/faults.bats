@@ -98,12 +98,15 @@ setup() {
 	mkdir www/dir
 	echo needle >www/dir/f
 	touch starving
-	start_faulty www --silent --only '^/dir/$' --when starving --delay a.txt=3
-	SETS_TIMEOUT=8 sgrep -h needle "$url/dir/*" "$url/a.txt" >got &
-	eventually test -s got
+	start_faulty www --silent --only '^/dir/$' --when starving --header-log asked
+	SETS_TIMEOUT=5 sgrep -h needle "$url/dir/*" >got &
+	eventually test -s asked
 	rm starving
+	served_again() { scat "$url/a.txt" && sleep 0.2 && [ -s got ]; }
+	eventually served_again
 	wait $!
-	same "$(cat got)" $'needle\nneedle'
+	same "$(cat got)" needle
+	same "$(grep -c '^GET /dir/ ' asked)" 2
 }
 
 @test "a body that stalls is an error" {
