@@ -52,7 +52,7 @@ static int find_root(struct sets_call *call, const char *address, struct sets_ro
 }
 
 static char *make_id(const char *name, const struct sets_group_settings *settings,
-		     const struct sets_root *roots)
+		     const struct sets_root *roots, size_t count)
 {
 	struct sets_buf identity = {0};
 	char digest[SETS_DIGEST_TEXT];
@@ -60,7 +60,7 @@ static char *make_id(const char *name, const struct sets_group_settings *setting
 	sets_buf_printf(&identity, "%" PRId64 " %" PRId64 " %" PRId64 " %" PRId64,
 			settings->rep_level, settings->rep_sites, settings->sync_level,
 			settings->keep_removed);
-	for (size_t i = 0; i < settings->count; i++)
+	for (size_t i = 0; i < count; i++)
 		sets_buf_printf(&identity, "\n%s %s %s", settings->stores[i].site,
 				roots[i].store->id, roots[i].path);
 	bool failed = identity.failed;
@@ -78,8 +78,9 @@ static void release(void *group)
 /* With the lock. It takes id. */
 static struct sets_store *make_group(struct sets_call *call, char *id, const char *name,
 				     const struct sets_group_settings *settings,
-				     struct sets_root *roots)
+				     const struct sets_root *stores)
 {
+	struct sets_root roots[SETS_GROUP_STORES_MAX + 1];
 	char state[PATH_MAX], journal[2 * PATH_MAX];
 
 	if (sets_private_dir(call, SETS_DIR_STATE, state)) {
@@ -87,11 +88,12 @@ static struct sets_store *make_group(struct sets_call *call, char *id, const cha
 		return NULL;
 	}
 	snprintf(journal, sizeof(journal), "%s/" SETS_JOURNALS_DIR "/%s", state + 1, name);
+	memcpy(roots, stores, settings->count * sizeof(*roots));
 	roots[settings->count] = (struct sets_root){sets_store_local(), journal};
 	if (groups.count == GROUPS_KEPT)
 		sets_map_free(&groups, release);
 	struct sets_store *group = sets_group_new(call, id, name, settings, roots, &sets_job_hooks);
-	roots[settings->count] = (struct sets_root){0};
+
 	if (!group || !sets_map_put(&groups, group->id, group))
 		return group;
 	sets_store_release(group);
@@ -101,17 +103,18 @@ static struct sets_store *make_group(struct sets_call *call, char *id, const cha
 
 struct sets_store *sets_group_named(struct sets_call *call, const char *name)
 {
-	struct sets_root roots[SETS_GROUP_STORES_MAX + 1] = {0};
+	struct sets_root roots[SETS_GROUP_STORES_MAX] = {0};
 	struct sets_group_settings settings;
 	struct sets_store *group = NULL;
 	bool failed = false;
 
 	if (sets_settings_group(call, name, &settings))
 		return NULL;
-	for (size_t i = 0; i < settings.count && !failed; i++)
+	size_t count = settings.count;
+	for (size_t i = 0; i < count && !failed; i++)
 		failed = find_root(call, settings.stores[i].address, &roots[i]) || !roots[i].store;
 	if (!failed) {
-		char *id = make_id(name, &settings, roots);
+		char *id = make_id(name, &settings, roots, count);
 
 		pthread_mutex_lock(&lock);
 		group = id ? sets_map_get(&groups, id) : NULL;
@@ -123,7 +126,7 @@ struct sets_store *sets_group_named(struct sets_call *call, const char *name)
 			sets_store_hold(group);
 		pthread_mutex_unlock(&lock);
 	}
-	for (size_t i = 0; i < settings.count; i++) {
+	for (size_t i = 0; i < count; i++) {
 		sets_store_release(roots[i].store);
 		free((char *)roots[i].path);
 	}

@@ -532,9 +532,8 @@ void sets_round_release(struct sets_group_round *round)
 	count_rounds(-1);
 }
 
-static void ask_one(void *arg)
+static void ask_one(struct sets_group_round *round)
 {
-	struct sets_group_round *round = arg;
 	struct sets_store_group *group = round->group;
 	struct sets_call call = *round->call;
 
@@ -554,6 +553,11 @@ static void ask_one(void *arg)
 	round->good |= result ? 0 : SETS_BIT(member);
 	pthread_cond_broadcast(&round->news);
 	pthread_mutex_unlock(&group->lock);
+}
+
+static void ask_and_release(void *round)
+{
+	ask_one(round);
 	sets_round_release(round);
 }
 
@@ -577,8 +581,13 @@ void sets_round_ask(struct sets_group_round *round, sets_mask members, bool insi
 	}
 	pthread_mutex_unlock(&group->lock);
 	while (count--)
-		if (sets_task_start(ask_one, round))
+		if (sets_task_start(ask_and_release, round)) {
 			ask_one(round);
+			/* Never the last reference: the caller has one. */
+			pthread_mutex_lock(&group->lock);
+			round->references--;
+			pthread_mutex_unlock(&group->lock);
+		}
 }
 
 int sets_round_wait(struct sets_group_round *round, struct sets_call *call, sets_mask awaited,
