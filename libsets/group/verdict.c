@@ -246,6 +246,21 @@ static int judge_below(struct sets_store_group *group, struct sets_call *call,
 	return 0;
 }
 
+/* A journalled change of mode or time, to a version that is long gone, has nothing to change. */
+static bool is_stranded(const struct sets_store_group *group, const struct sets_finding *finding,
+			const struct sets_group_version *version)
+{
+	for (size_t i = 0; i < finding->count; i++) {
+		const struct sets_group_version *each = &finding->versions[i];
+
+		if (each->label.id.run == version->label.id.run &&
+		    each->label.id.generation == version->label.id.generation &&
+		    (each->holders != group->journal || !each->label.revision))
+			return false;
+	}
+	return finding->sure;
+}
+
 int sets_finding_judge(struct sets_store_group *group, struct sets_call *call,
 		       struct sets_finding *finding)
 {
@@ -257,6 +272,8 @@ int sets_finding_judge(struct sets_store_group *group, struct sets_call *call,
 		struct sets_group_version *version = &finding->versions[i];
 		const struct sets_group_version *winner = finding->winner;
 
+		if (version->label.revision && is_stranded(group, finding, version))
+			version->fate = SETS_REPLACED;
 		if (version->fate != SETS_LEAF)
 			continue;
 		if (!sets_version_is_plain(version)) {

@@ -152,9 +152,10 @@ static int repair(size_t index)
 	struct sets_group_tally tally = {0};
 
 	sets_call_init(&call);
-	return sets_group_settle(sets_group_of(writers[index].store), &call, "", SETS_GROUP_TREE,
-				 &tally) ||
-	       tally.faults;
+	if (sets_group_settle(sets_group_of(writers[index].store), &call, "", SETS_GROUP_TREE,
+			      &tally))
+		return -1;
+	return tally.faults ? sets_fail(&call, EIO, "the repair found faults") : 0;
 }
 
 static void start_writers(unsigned count)
