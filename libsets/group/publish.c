@@ -457,8 +457,15 @@ int sets_revise(struct sets_store_group *group, struct sets_call *call,
 	label.revision++;
 	if (sets_head_load(group, call, finding, finding->winner, &head, &text))
 		return -1;
-	bool failed = begin_announcing(group, call, finding->path, !finding->sure) ||
-		      announce(group, call, finding->path, &label, &text, !finding->sure);
+	/* No head may reach the stores before a copy has, so one in the journal is revised there.
+	 */
+	struct sets_call own = *call;
+	if (finding->winner->holders == group->journal)
+		own.placement.sync = 1;
+	bool failed = begin_announcing(group, &own, finding->path, !finding->sure) ||
+		      announce(group, &own, finding->path, &label, &text, !finding->sure);
+	if (failed)
+		sets_fail_as(call, &own);
 	sets_head_free(&head);
 	sets_buf_free(&text);
 	return failed ? -1 : 0;
