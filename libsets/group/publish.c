@@ -121,7 +121,7 @@ static int replace(struct publishing *self, struct sets_call *call,
 	struct sets_group_head head;
 
 	sets_head_add_ancestor(&self->head, version->label.id);
-	if (sets_version_is_plain(version) || version->fate != SETS_LEAF)
+	if (sets_version_is_plain(version))
 		return 0;
 	if (sets_head_load(self->group, call, finding, version, &head, NULL))
 		return call->error == EBADMSG || (finding->tolerant && call->error != ESTALE) ? 0
@@ -172,11 +172,12 @@ static int follow(struct publishing *self, struct sets_call *call,
 	const struct sets_group_version *parent =
 		draft->replaced ? draft->replaced : finding->winner;
 
+	/* Only leaves: an old revision of a loser has its id, and the loser must be kept. */
 	sets_buf_truncate(&self->head.after, 0);
 	for (size_t i = 0; i < finding->count; i++) {
 		const struct sets_group_version *version = &finding->versions[i];
 		bool replaced = draft->replaced ? version == draft->replaced
-						: version->fate != SETS_HIDDEN &&
+						: version->fate == SETS_LEAF &&
 							  !sets_finding_lost(finding, version);
 
 		if (replaced && version->label.id.run && replace(self, call, finding, version))

@@ -471,6 +471,26 @@ static void put(size_t writer, const char *name, const char *text)
 	sets_file_close(change.content);
 }
 
+static void a_loser_whose_mode_was_changed_is_still_kept(void **state)
+{
+	const struct sets_attributes private = {S_IFREG | 0600, SETS_NO_OWNER, SETS_NO_OWNER, 1};
+	struct tokens none = {0};
+	bool found[TOKENS] = {0};
+
+	(void)state;
+	start_writers(3);
+	call.placement.sync = 1;
+	assert_ok(append(writers[1].store, &call, "f", &none, "", 7));
+	assert_ok(sets_store_set_attributes(writers[1].store, &call, "f", &private));
+	put(0, "f", "");
+	put(0, "f", "");
+	put(1, "f", "");
+	heal();
+	gather(found);
+	assert_true(found[7]);
+	stop_writers();
+}
+
 static size_t count_ancestors(const char *name)
 {
 	struct sets_store_group *group = sets_group_of(writers[0].store);
@@ -574,6 +594,7 @@ int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		RIG_TEST(no_acknowledged_write_is_lost_or_unseen),
+		RIG_TEST(a_loser_whose_mode_was_changed_is_still_kept),
 		RIG_TEST(writers_at_the_same_moment_lose_nothing),
 		RIG_TEST(ancestry_is_forgotten_only_when_no_store_needs_it),
 		RIG_TEST(a_read_takes_the_copy_that_was_measured_to_be_fastest),
