@@ -245,35 +245,75 @@ static bool involves_ours(const struct spawn *spawn)
 	return false;
 }
 
-static int start(pid_t *child, const char *path, bool search,
+/* The forms of posix_spawn differ in how they find the program, and in how they name the child. */
+struct form {
+	__typeof__(&posix_spawn) real;
+	bool search, by_descriptor;
+};
+
+static int start_by_hand(int *child, const struct spawn *spawn, struct form form)
+{
+	int error = spawn_by_hand(child, spawn);
+
+	if (error || !form.by_descriptor)
+		return error;
+	pid_t pid = *child;
+	*child = (int)syscall(SYS_pidfd_open, pid, 0);
+	if (*child >= 0)
+		return 0;
+	error = errno;
+	kill(pid, SIGKILL);
+	waitpid(pid, NULL, 0);
+	return error;
+}
+
+static int start(int *child, const char *path, struct form form,
 		 const posix_spawn_file_actions_t *actions, const posix_spawnattr_t *attributes,
 		 char *const *argv, char *const *env)
 {
-	const struct spawn spawn = {path, search, script_of(actions), attributes, argv, env};
+	const struct spawn spawn = {path, form.search, script_of(actions), attributes, argv, env};
 	bool understood = spawn.script.count == (actions ? actions->__used : 0);
 	struct sets_legacy legacy;
 
 	if (understood && involves_ours(&spawn))
-		return spawn_by_hand(child, &spawn);
+		return start_by_hand(child, &spawn, form);
 	char *room[sets_legacy_start(&legacy, argv, env)];
-	int error = (search ? REAL(posix_spawnp) : REAL(posix_spawn))(
-		child, path, actions, attributes, argv, sets_legacy_env(&legacy, room));
+	int error =
+		form.real(child, path, actions, attributes, argv, sets_legacy_env(&legacy, room));
 
 	/* The path may have been relative to a directory of ours that an action entered. */
 	if (understood && (error == ENOENT || error == ENOTDIR) &&
 	    (sets_holding || sets_is_ours(AT_FDCWD, path, 0)))
-		return spawn_by_hand(child, &spawn);
+		return start_by_hand(child, &spawn, form);
 	return error;
 }
 
 EXPORT int posix_spawn(pid_t *child, const char *path, const posix_spawn_file_actions_t *actions,
 		       const posix_spawnattr_t *attributes, char *const argv[], char *const env[])
 {
-	return start(child, path, false, actions, attributes, argv, env);
+	return start(child, path, (struct form){.real = REAL(posix_spawn)}, actions, attributes,
+		     argv, env);
 }
 
 EXPORT int posix_spawnp(pid_t *child, const char *name, const posix_spawn_file_actions_t *actions,
 			const posix_spawnattr_t *attributes, char *const argv[], char *const env[])
 {
-	return start(child, name, true, actions, attributes, argv, env);
+	return start(child, name, (struct form){REAL(posix_spawnp), .search = true}, actions,
+		     attributes, argv, env);
 }
+
+#if __GLIBC_PREREQ(2, 39)
+EXPORT int pidfd_spawn(int *child, const char *path, const posix_spawn_file_actions_t *actions,
+		       const posix_spawnattr_t *attributes, char *const argv[], char *const env[])
+{
+	return start(child, path, (struct form){REAL(pidfd_spawn), .by_descriptor = true}, actions,
+		     attributes, argv, env);
+}
+
+EXPORT int pidfd_spawnp(int *child, const char *name, const posix_spawn_file_actions_t *actions,
+			const posix_spawnattr_t *attributes, char *const argv[], char *const env[])
+{
+	return start(child, name, (struct form){REAL(pidfd_spawnp), true, true}, actions,
+		     attributes, argv, env);
+}
+#endif

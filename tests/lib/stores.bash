@@ -66,7 +66,6 @@ start_sshd() {
 			KexAlgorithms curve25519-sha256
 		END
 	fi
-	# Without PAM, sshd refuses a user who has no password, even with a key.
 	cat >"$server_dir/sshd_config" <<-END
 		ListenAddress $server_address:$port
 		HostKey $ssh_dir/host
@@ -74,7 +73,7 @@ start_sshd() {
 		AuthenticationMethods publickey
 		StrictModes no
 		PidFile none
-		UsePAM $([ "$EUID" -eq 0 ] && echo no || echo yes)
+		UsePAM no
 		Subsystem sftp internal-sftp -d $root ${*:2}
 	END
 	[ "$EUID" -ne 0 ] || mkdir -p /run/sshd

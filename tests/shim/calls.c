@@ -383,6 +383,15 @@ static void spawn(char *const *argv, char *const *env, const char *dir, const ch
 		printf("posix_spawn: %s\n", strerror(error));
 	else
 		finish("posix_spawn", child);
+#if __GLIBC_PREREQ(2, 39)
+	int handle;
+	siginfo_t end = {0};
+
+	error = pidfd_spawnp(&handle, *argv, &actions, NULL, argv, env);
+	if (!error && (waitid(P_PIDFD, (id_t)handle, &end, WEXITED) || close(handle)))
+		error = errno;
+	printf("pidfd_spawn: %s, status %d\n", strerror(error), end.si_status);
+#endif
 	posix_spawn_file_actions_destroy(&actions);
 }
 

@@ -113,7 +113,7 @@ finish() { resume && same "$(cat status)" "$1"; }
 }
 
 @test "Ctrl-C ends a wait for the server, with or without a handler" {
-	serve --stall 200000
+	serve --stall 300000
 	cat >interrupt.py <<-'END'
 		import os, signal, subprocess, sys, time
 		signal.signal(signal.SIGINT, signal.default_int_handler)
