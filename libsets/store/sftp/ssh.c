@@ -19,7 +19,6 @@ static const struct {
 	int error;
 	const char *advice;
 } failures[] = {
-	{"/usr/bin/env", ENOEXEC, "; install OpenSSH's client, or set SETS_SSH to a command"},
 	{"has changed", EKEYREJECTED,
 	 "; if the host's administrator confirms the new key, remove the old with ssh-keygen -R"},
 	{"Host key verification failed", EKEYREJECTED,
@@ -35,6 +34,12 @@ static const struct {
 
 int sets_ssh_fail(struct sets_call *call, const char *said, int status)
 {
+	/* So env(1) says that it could not run the command. */
+	if (WIFEXITED(status) && (WEXITSTATUS(status) == 126 || WEXITSTATUS(status) == 127) &&
+	    *said)
+		return sets_fail(call, ENOEXEC,
+				 "%s; install OpenSSH's client, or set SETS_SSH to a command",
+				 said);
 	for (size_t i = 0; i < SETS_COUNT(failures); i++)
 		if (strstr(said, failures[i].words))
 			return sets_fail(call, failures[i].error, "%s%s", said, failures[i].advice);
