@@ -4,6 +4,7 @@
 #include "layer/walk.h"
 
 #include <errno.h>
+#include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -77,17 +78,17 @@ static struct attached *add(struct sets_space *space, const char *id)
 /* Called and returns with the lock held. */
 static struct sets_store *attach_anew(struct sets_space *space, struct sets_call *call,
 				      const struct sets_layer *layer,
-				      const struct sets_attachment *at,
+				      const struct sets_attachment *at, const char *key,
 				      const struct sets_stat *file)
 {
-	struct attached *entry = sets_map_get(&space->attached, at->id);
+	struct attached *entry = sets_map_get(&space->attached, key);
 	struct sets_store *dropped = entry				 ? detach(space, entry)
 				     : space->attached.count >= KEPT_MAX ? detach_oldest(space)
 									 : NULL;
 	struct sets_store *store = NULL;
 	int64_t when = sets_wall();
 
-	entry = add(space, at->id);
+	entry = add(space, key);
 	pthread_mutex_unlock(&space->lock);
 	sets_store_release(dropped);
 	if (entry)
@@ -114,29 +115,36 @@ struct sets_store *sets_space_attach(struct sets_space *space, struct sets_call 
 {
 	struct sets_store *store = NULL;
 	struct attached *entry;
-	/* An archive goes on reading through the file that its first asker opened. */
 	enum sets_cue cue = file && call->hotspot ? SETS_CUE_HOTSPOT : layer->cue;
 	char *id = sets_format("%s/%s//%s%s%s", at.lower->id, at.path,
 			       cue == SETS_CUE_NONE ? "" : sets_cues[cue].name, at.value ? "=" : "",
 			       at.value ? at.value : "");
+	/* An archive goes on reading through the file that its first asker opened, under its cues.
+	 */
+	bool cued = file && at.lower->remote;
+	char *key = id ? sets_format("%" PRId64 " %u %s", cued ? call->max_time : 0,
+				     cued ? sets_call_tickets(call) : 0, id)
+		       : NULL;
 
-	if (!id) {
+	if (!key) {
+		free(id);
 		sets_fail_errno(call, ENOMEM);
 		return NULL;
 	}
 	at.id = id;
 	pthread_mutex_lock(&space->lock);
-	while ((entry = sets_map_get(&space->attached, id)) && !entry->store)
+	while ((entry = sets_map_get(&space->attached, key)) && !entry->store)
 		if (sets_call_wait(call, &space->settled, &space->lock))
 			goto out;
 	if (entry && is_current(entry, call, file)) {
 		entry->used = ++space->uses;
 		store = sets_store_hold(entry->store);
 	} else {
-		store = attach_anew(space, call, layer, &at, file);
+		store = attach_anew(space, call, layer, &at, key, file);
 	}
 out:
 	pthread_mutex_unlock(&space->lock);
+	free(key);
 	free(id);
 	return store;
 }

@@ -10,6 +10,7 @@
 
 #include "base/task.h"
 #include "codec/decoded.h"
+#include "layer/carry.h"
 #include "store/local.h"
 
 #include <errno.h>
@@ -46,6 +47,7 @@ struct reader {
 	struct sets_file *taken;  /* raw, if we close it */
 	struct sets_store *store; /* with path: where to find later versions, unless it is local */
 	char *path;
+	struct sets_carried cues;
 	bool ahead; /* other threads may read raw: they lack the asker's call, which a server needs
 		     */
 	struct slot slots[SLOTS];
@@ -80,8 +82,15 @@ static struct sets_file *reopen(struct reader *self, struct sets_call *call, str
 {
 	struct sets_file *file = NULL;
 
-	if (self->store)
-		return sets_store_open(self->store, call, self->path, 0, &file) ? NULL : file;
+	if (self->store) {
+		struct sets_call cued = *call;
+
+		sets_carry_to(&cued, &self->cues);
+		if (!sets_store_open(self->store, &cued, self->path, 0, &file))
+			return file;
+		sets_fail_as(call, &cued);
+		return NULL;
+	}
 	int fd = sets_file_descriptor(raw, call, false);
 	return fd < 0 ? NULL : sets_file_of_fd(call, fd);
 }
@@ -405,6 +414,7 @@ int sets_layout_adopt(struct sets_call *call, struct sets_file *raw, struct sets
 	if (!self)
 		return sets_fail_errno(call, ENOMEM);
 	*self = (struct reader){.file = {&ops, raw->stat},
+				.cues = sets_carry_from(call),
 				.lock = PTHREAD_MUTEX_INITIALIZER,
 				.idle = PTHREAD_COND_INITIALIZER,
 				.later_lock = PTHREAD_MUTEX_INITIALIZER,

@@ -8,6 +8,7 @@
 #include "layer/vault/content.h"
 
 #include "base/task.h"
+#include "layer/carry.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -25,7 +26,7 @@ struct sets_reader {
 	struct sets_slot slot;
 	struct sets_node node;
 	struct sets_buf table;
-	bool hotspot; /* the cues of its opening are not in the calls that read it */
+	struct sets_carried cues;
 
 	/* Under the vault's lock: the segments to discard on closing, as a body with gaps. */
 	LIST_ENTRY(sets_reader) link;
@@ -81,7 +82,7 @@ static int decode_segment(struct sets_call *call, size_t index, void *arg)
 	struct sets_file *file = NULL;
 
 	sets_stored_name(SETS_DATA_AREA, self->node.id, hash, stored);
-	call->hotspot = self->hotspot;
+	sets_carry_to(call, &self->cues);
 	int result =
 		sets_depot_open(&self->vault->depot, call, stored,
 				end - start > SETS_BLOCK ? SETS_OPEN_SEQUENTIAL : 0, &file) ||
@@ -337,7 +338,7 @@ struct sets_file *sets_content_open(struct sets_visit *visit, const struct sets_
 	}
 	self->file.ops = &ops;
 	self->vault = vault;
-	self->hotspot = visit->call->hotspot;
+	self->cues = sets_carry_from(visit->call);
 	sets_store_hold(&vault->store);
 	self->view = sets_view_hold(visit->view);
 	self->slot = entry->head.slot;
