@@ -161,6 +161,15 @@ static int sync_output(void *arg)
 	return fdatasync(STDOUT_FILENO) && errno != EINVAL ? errno : 0;
 }
 
+/* Of a time, only whether it was given: --newer 1h is another on every worker. */
+static char *describe_job(void)
+{
+	return sets_format("%s %d%d %" PRId64 " %" PRId64 " %zu %zu %s", sets_tool.name,
+			   sets_given.time.above != INT64_MIN, sets_given.time.below != INT64_MAX,
+			   sets_given.size.above, sets_given.size.below, sets_given.within.count,
+			   sets_given.without.count, asked.purpose ? asked.purpose : "");
+}
+
 static void split(struct sets_options *options)
 {
 	struct stat output;
@@ -172,7 +181,7 @@ static void split(struct sets_options *options)
 	if (sets_tool.ordered || sets_tool.polling)
 		sets_tool_die("--queue cannot be used with %s",
 			      sets_tool.ordered ? "--ordered" : "--follow");
-	char *purpose = sets_format("%s %s", sets_tool.name, asked.purpose ? asked.purpose : "");
+	char *purpose = describe_job();
 	if (!purpose)
 		sets_tool_die("memory exhausted");
 	sets_options_queue(options, sets_tool.queue, purpose);

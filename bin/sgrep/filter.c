@@ -50,6 +50,15 @@ void sets_filter_add_lines(char *globs)
 	}
 }
 
+void sets_filter_describe(struct sets_buf *text)
+{
+	for (size_t i = 0; i < file_rules.count; i++)
+		sets_buf_printf(text, "\n%c%s", file_rules.list[i].include ? '+' : '-',
+				file_rules.list[i].glob);
+	for (size_t i = 0; i < directory_rules.count; i++)
+		sets_buf_printf(text, "\n/%s", directory_rules.list[i].glob);
+}
+
 /* Whether a glob matches the name, or any part of it that follows a slash. */
 static bool matches_tail(const char *glob, const char *name)
 {

@@ -2,11 +2,16 @@
 #ifndef SETS_SGREP_FILTER_H
 #define SETS_SGREP_FILTER_H
 
+#include "base/buf.h"
+
 #include <sets.h>
 
 /* In the order of the command line. */
 void sets_filter_add(const char *glob, bool include, bool directories);
 void sets_filter_add_lines(char *globs);
+
+/* Append the globs, as part of a queue's purpose. */
+void sets_filter_describe(struct sets_buf *text);
 
 /* The set's filter, or NULL if all passes. */
 sets_filter_fn *sets_filter(void);

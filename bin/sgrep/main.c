@@ -47,18 +47,20 @@ static bool nothing_can_be_selected(void)
 	return !sets_grep.max_count || (all_match && sets_grep.invert);
 }
 
-/* A search for something else is another job. */
+/* A search for something else, or in other files, is another job. */
 static char *purpose(void)
 {
 	const struct match_options *match = &sets_grep.match;
 	struct sets_buf text = {0};
 
-	sets_buf_printf(&text, "%d%d%d%d", sets_grep.invert, match->ignore_case, match->words,
-			match->lines);
+	sets_buf_printf(&text, "%d%d%d%d%d%d %d", sets_grep.invert, match->ignore_case,
+			match->words, match->lines, sets_grep.gitignore, sets_grep.no_decompress,
+			(int)match->dialect);
 	for (size_t i = 0; i < sets_grep.pattern_count; i++)
 		sets_buf_printf(
 			&text, " %" PRIx64,
 			sets_hash(sets_grep.patterns[i].text, sets_grep.patterns[i].length));
+	sets_filter_describe(&text);
 	return sets_must(sets_buf_take(&text));
 }
 

@@ -7,6 +7,7 @@
 
 #include <errno.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <strings.h>
 
@@ -73,7 +74,7 @@ static const struct scheme {
 	{"rediss://", NULL},	  {"valkeys://", NULL},
 };
 
-int sets_redis_parse(struct sets_call *call, const char *text, struct sets_redis_address *address)
+static int parse(struct sets_call *call, const char *text, struct sets_redis_address *address)
 {
 	*address = (struct sets_redis_address){0};
 	for (const struct scheme *scheme = schemes; scheme < schemes + SETS_COUNT(schemes);
@@ -95,4 +96,32 @@ int sets_redis_parse(struct sets_call *call, const char *text, struct sets_redis
 	return sets_fail(call, EINVAL,
 			 "SETS_REDIS is neither redis://[[USER]:PASSWORD@]HOST[:PORT][/DATABASE] "
 			 "nor unix:///PATH[?db=DATABASE]");
+}
+
+void sets_setting_trim(char *text)
+{
+	static const char blanks[] = " \t\r\n";
+	const char *start = text + strspn(text, blanks);
+	size_t length = strlen(start);
+
+	while (length && strchr(blanks, start[length - 1]))
+		length--;
+	if (length > 1 && strchr("\"'", *start) && start[length - 1] == *start) {
+		start++;
+		length -= 2;
+	}
+	memmove(text, start, length);
+	text[length] = '\0';
+}
+
+int sets_redis_parse(struct sets_call *call, const char *text, struct sets_redis_address *address)
+{
+	char *trimmed = strdup(text);
+
+	if (!trimmed)
+		return sets_fail_errno(call, ENOMEM);
+	sets_setting_trim(trimmed);
+	int result = parse(call, trimmed, address);
+	free(trimmed);
+	return result;
 }

@@ -12,6 +12,12 @@ struct sets_redis_address {
 	int64_t database;
 };
 
+/*
+ * Take away the blanks, line ends and pair of quotes that a file of variables or secrets may leave
+ * around a value.
+ */
+void sets_setting_trim(char *text);
+
 int sets_redis_parse(struct sets_call *call, const char *text, struct sets_redis_address *address);
 
 #endif

@@ -77,6 +77,12 @@ hold() { exec 8>"$1"; }
 	run -2 sgrep --queue q ERROR 't/a/*.log'
 	contains "$output" 'queue q: it holds another job'
 	run -2 sgrep --queue q WARNING 't/*.log'
+	for other in --include='1*' --exclude='1*' --exclude-dir=a -F --larger=1 --newer=1h --without=t/1.log; do
+		run -2 sgrep --queue q "$other" ERROR 't/*.log'
+		contains "$output" 'another job'
+	done
+	sgrep --queue recent --newer 1h ERROR 't/*.log'
+	run -1 sgrep --queue recent --newer 1h ERROR 't/*.log'
 	run -1 scat --queue q 't/*.log'
 	run -1 sgrep --queue q -j1 ERROR 't/*.log'
 }
@@ -251,6 +257,14 @@ hold() { exec 8>"$1"; }
 	same "$(scat --queue q "http://me:hunter2@${url#*//}/a/*.log" | sort)" "$(sort t/a/*.log)"
 	eventually grep -q 20.log monitor
 	run -1 grep hunter2 monitor
+}
+
+@test "blanks, a line end and quotes around SETS_REDIS are ignored" {
+	local address i=0
+	for address in "$SETS_REDIS"$'\r' " $SETS_REDIS/2"$'\r\n' "\"$SETS_REDIS\" "; do
+		i=$((i + 1))
+		same "$(SETS_REDIS=$address scat --queue "q$i" t/1.log)" 'ERROR top 1'
+	done
 }
 
 @test "SETS_REDIS takes a login, a database and a socket, and no message shows the password" {
