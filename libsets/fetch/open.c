@@ -122,22 +122,22 @@ static int open_body(struct sets_reader *self, struct sets_call *call,
 	}
 }
 
-static int settle(struct sets_reader *self, struct sets_call *call)
+static int settle(struct sets_reader *self, struct sets_call *call, struct sets_hot_wait *wait)
 {
 	struct sets_body *body = self->body;
 
 	if (call->offline && !sets_entry_is_whole(body->entry))
 		return sets_fail(call, EHOSTUNREACH, "only part of it is cached");
 	body->keep_whole |= sets_pins_touch(call, body->node->name, body->entry);
-	if (call->hotspot && !call->offline && sets_hot_join(self, call))
-		return -1;
-	if (call->whole)
+	int result = call->hotspot && !call->offline ? sets_hot_join(self, call, wait) : 0;
+	if (!result && call->whole)
 		sets_supply_all(self);
-	return 0;
+	return result;
 }
 
-int sets_reader_open(struct sets_store *store, struct sets_call *call, const char *path,
-		     unsigned flags, struct sets_file **file)
+/* Returns 1 as sets_hot_join() does. */
+static int open_once(struct sets_store *store, struct sets_call *call, const char *path,
+		     unsigned flags, struct sets_hot_wait *wait, struct sets_file **file)
 {
 	struct sets_origin *origin = (struct sets_origin *)store;
 	struct sets_stat st;
@@ -167,7 +167,7 @@ int sets_reader_open(struct sets_store *store, struct sets_call *call, const cha
 	pthread_mutex_lock(&self->source->node->lock);
 	int result = open_body(self, call, listed ? &st : NULL, listed_at);
 	if (!result && self->body)
-		result = settle(self, call);
+		result = settle(self, call, wait);
 	pthread_mutex_unlock(&self->source->node->lock);
 	/* All of it is pinned, even if its reader wants one member of an archive. */
 	if (!result && sets_pins_making(call)) {
@@ -177,10 +177,21 @@ int sets_reader_open(struct sets_store *store, struct sets_call *call, const cha
 	}
 	if (result) {
 		sets_file_close(&self->file);
-		return -1;
+		return result;
 	}
 	if (self->ahead.sequential && !call->structure.type && !self->file.stat.cached)
 		sets_unread_join(self);
 	*file = &self->file;
 	return 0;
+}
+
+int sets_reader_open(struct sets_store *store, struct sets_call *call, const char *path,
+		     unsigned flags, struct sets_file **file)
+{
+	struct sets_hot_wait wait = {0};
+	int result;
+
+	while ((result = open_once(store, call, path, flags, &wait, file)) > 0)
+		continue;
+	return result;
 }

@@ -38,7 +38,9 @@ static struct addrinfo *resolve(struct sets_call *call, const char *text, int fl
 	else
 		end = host + strcspn(host, ":");
 	const char *port = *end ? end + 1 : "0";
-	if ((*end && *end != ':') || sets_parse_number(port, 0, UINT16_MAX, &number)) {
+	/* To the resolver a lone number is an address, and 0 is every interface. */
+	bool lone = end > host && host + strspn(host, "0123456789") == end;
+	if (lone || (*end && *end != ':') || sets_parse_number(port, 0, UINT16_MAX, &number)) {
 		sets_fail(call, EINVAL, "expected HOST, HOST:PORT, [IPV6]:PORT or :PORT");
 		return NULL;
 	}

@@ -124,6 +124,8 @@ int sets_circle_find(struct sets_call *call, struct sets_circle **circle)
 	*circle = NULL;
 	if (sets_settings_load(call, &settings))
 		return -1;
+	sets_setting_trim(settings.share_secret);
+	sets_setting_trim(settings.share_address);
 	size_t length = strlen(settings.share_secret);
 	if (length < SECRET_LEAST && (length || *settings.share_address))
 		return sets_fail(call, EINVAL,

@@ -15,8 +15,17 @@
 struct sets_reader;
 struct sets_hot;
 
-/* Set reader->hot, if its file can be shared. Hold the node's lock, which it lets go meanwhile. */
-int sets_hot_join(struct sets_reader *reader, struct sets_call *call);
+/* How one opening has waited for a file to be old enough to share. It starts zeroed. */
+struct sets_hot_wait {
+	unsigned count;
+	int64_t mtime;
+};
+
+/*
+ * Set reader->hot, if its file can be shared. Hold the node's lock, which it lets go meanwhile.
+ * Returns 1 if it has waited, and the server should be asked again.
+ */
+int sets_hot_join(struct sets_reader *reader, struct sets_call *call, struct sets_hot_wait *wait);
 
 /* Without the lock. Takes NULL. */
 void sets_hot_leave(struct sets_hot *hot);

@@ -22,6 +22,10 @@
 /* A reader who wants this much ahead is taken to want the whole file. */
 #define STREAMING (512 << 10)
 #define PATIENCES_IN_TIMEOUT 8
+/* A version settles as a second ends. A file of this size is worth waiting for so many to end. */
+#define WORTH_WAITING (4 << 20)
+#define WAITS_MAX 3
+#define WAIT_MARGIN (20 * SETS_MS)
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct sets_map swarms;
@@ -269,7 +273,29 @@ static int enter(struct sets_reader *reader, struct sets_call *call, struct sets
 	return 0;
 }
 
-int sets_hot_join(struct sets_reader *reader, struct sets_call *call)
+/* Jobs often start the moment that their input is written. One that keeps changing is given up. */
+static bool is_worth_waiting(const struct sets_body *body, const struct sets_call *call,
+			     const struct sets_hot_wait *wait)
+{
+	const struct sets_stat *st = &body->entry->stat;
+
+	return *st->version == SETS_UNSETTLED && st->size >= WORTH_WAITING && !body->streams &&
+	       !sets_entry_is_whole(body->entry) && !call->max_time && wait->count < WAITS_MAX &&
+	       (!wait->count || (st->mtime == wait->mtime && st->mtime <= sets_wall()));
+}
+
+static int await_next_second(struct sets_body *body, struct sets_call *call,
+			     struct sets_hot_wait *wait)
+{
+	*wait = (struct sets_hot_wait){wait->count + 1, body->entry->stat.mtime};
+	pthread_mutex_unlock(&body->node->lock);
+	int result = sets_call_sleep(call, SETS_SECOND - sets_wall() % SETS_SECOND + WAIT_MARGIN);
+	pthread_mutex_lock(&body->node->lock);
+	call->fresh_after = sets_wall() - WAIT_MARGIN / 2;
+	return result ? -1 : 1;
+}
+
+int sets_hot_join(struct sets_reader *reader, struct sets_call *call, struct sets_hot_wait *wait)
 {
 	struct sets_body *body = reader->body;
 	struct sets_buf description = {0};
@@ -281,6 +307,8 @@ int sets_hot_join(struct sets_reader *reader, struct sets_call *call)
 	int64_t size = body->entry->stat.size;
 	if (result || !circle || (size != SETS_NO_SIZE && size <= SETS_HOT_HEAD))
 		return result;
+	if (!circle->tracker.retry_at && is_worth_waiting(body, call, wait))
+		return await_next_second(body, call, wait);
 	if (why_not(body)) {
 		sets_share_note(why_not(body));
 		return 0;

@@ -8,7 +8,7 @@ load ../lib/redis
 
 setup() {
 	common_setup
-	need redis-server
+	need redis-server nginx
 	export SETS_SHARE_SECRET='the secret of the tests' SETS_SHARE_ADDRESS=127.0.0.1 SETS_TIMEOUT=480
 	mkdir www
 	head -c 4M /dev/urandom >www/big
@@ -46,6 +46,7 @@ seeds() { reads && eventually is_listed; }
 	refused SETS_SHARE_SECRET= 'share_address needs a share_secret'
 	refused SETS_SHARE_SECRET=hush '16 characters or more'
 	refused SETS_SHARE_ADDRESS=127.0.0.1:70000 'expected HOST, HOST:PORT'
+	refused SETS_SHARE_ADDRESS=7400 'expected HOST, HOST:PORT'
 	refused SETS_SHARE_ADDRESS="127.0.0.1:$port" 'Address already in use'
 	refused SETS_REDIS=http://:hush@127.0.0.1 SETS_REDIS
 	SETS_SHARE_SECRET=hush scat "$url/big" | cmp - www/big
@@ -55,6 +56,21 @@ seeds() { reads && eventually is_listed; }
 	mkdir -p "$SETS_HOME"
 	printf 'share_address = 127.0.0.1\nshare_secret = %s\n' "$SETS_SHARE_SECRET" >"$SETS_HOME/config"
 	SETS_SHARE_SECRET='' SETS_SHARE_ADDRESS='' seeds
+	SETS_HOME=$PWD/home.b reads
+	contains "$(SETS_HOME=$PWD/home.b sets status)" '4.0 MiB from peers'
+}
+
+@test "a line end or quotes around a setting do not part its clients" {
+	SETS_REDIS=$SETS_REDIS$'\r' SETS_SHARE_SECRET=$SETS_SHARE_SECRET$'\n' SETS_SHARE_ADDRESS=$'127.0.0.1\r' seeds
+	SETS_HOME=$PWD/home.b SETS_SHARE_SECRET="\"$SETS_SHARE_SECRET\"" reads
+	contains "$(SETS_HOME=$PWD/home.b sets status)" '4.0 MiB from peers'
+}
+
+@test "a file that was written this very second is waited for, and shared" {
+	start_nginx www
+	run -1 scat "$url/.Hotspot/missing" # starts the daemon
+	touch www/big
+	seeds
 	SETS_HOME=$PWD/home.b reads
 	contains "$(SETS_HOME=$PWD/home.b sets status)" '4.0 MiB from peers'
 }
