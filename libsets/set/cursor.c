@@ -15,6 +15,7 @@
 
 #include "base/pace.h"
 #include "base/task.h"
+#include "set/lead.h"
 #include "set/queue.h"
 
 #include <errno.h>
@@ -22,14 +23,10 @@
 #include <string.h>
 
 #define WINDOW_IN_ALL 1024	/* members being fetched or fetched and waiting, on all lanes */
-#define WINDOW 512		/* on one lane: as many as HTTP/2 carries at once */
+#define WINDOW SETS_LEAD_MOST	/* on one lane */
 #define WINDOW_LEAST 2		/* however many lanes there are */
 #define WINDOW_ON_MOUNT 128	/* where each holds a descriptor */
 #define WINDOW_BYTES (64 << 20) /* on one lane, counting each member up to WEIGHT_MAX */
-#define WINDOW_SPARE 16		/* besides what hides the link, with this much to spare: */
-#define PACE_MARGIN 4
-#define REACH_FIRST 32 /* members being opened at once on a server's lane */
-#define REACH_LEAST 16
 #define WEIGHT_MAX (4 << 20)
 #define JOBS_AT_ONCE 128
 #define BACKLOG_MAX 100000 /* members found and not yet taken, past which no listing starts */
@@ -55,9 +52,7 @@ struct sets_lane {
 	unsigned listing, opening, ahead;
 	unsigned starting, owed; /* threads that have yet to look for work, and yet to be made */
 	int64_t bytes;
-	struct sets_pace latency; /* of preparing a member */
-	int64_t quickest[2];	  /* of the members that were not cached, and of those that were */
-	unsigned reach;
+	struct sets_lead lead;
 	bool busy, mount, feed;
 	char key[];
 };
@@ -115,26 +110,17 @@ static size_t jobs_to_start(const struct sets_lane *lane)
 		     room(least(width ? width : JOBS_AT_ONCE, lane_window(lane)), lane->listing));
 }
 
-/* A slow reader needs only enough ahead of it to hide the time that one member takes to come. */
-static size_t paced_window(const struct sets_lane *lane)
-{
-	double appetite = lane->cursor->appetite.mean, lead = PACE_MARGIN * lane->latency.mean;
-	size_t window = lane_window(lane);
-
-	if (!lane->latency.samples || lead >= appetite * (double)window)
-		return window;
-	return least(window, WINDOW_SPARE + (size_t)(lead / appetite));
-}
-
 static size_t opens_to_start(const struct sets_lane *lane)
 {
 	size_t width = lane->cursor->set->options.concurrency;
+	size_t window =
+		sets_lead_ahead(&lane->lead, lane->cursor->appetite.mean, lane_window(lane));
 
 	if (lane->bytes >= WINDOW_BYTES)
 		return 0;
-	return least(least(lane->waiting.count, room(paced_window(lane), lane->ahead)),
+	return least(least(lane->waiting.count, room(window, lane->ahead)),
 		     width ? room(width, lane->opening)
-			   : room(lane->mount ? WINDOW : lane->reach, lane->opening));
+			   : room(lane->mount ? WINDOW : lane->lead.opens, lane->opening));
 }
 
 /* After any change to a lane: see that it has a thread for all that it may start. */
@@ -231,7 +217,7 @@ static struct sets_lane *find_lane(struct sets_cursor *cursor, const struct sets
 	if (lane || !(lane = malloc(sizeof(*lane) + length + 1)))
 		return lane;
 	*lane = (struct sets_lane){.cursor = cursor,
-				   .reach = REACH_FIRST,
+				   .lead.opens = SETS_LEAD_FIRST,
 				   .mount = !strcmp(key, LANE_MOUNT),
 				   .feed = !strcmp(key, LANE_FEED)};
 	memcpy(lane->key, key, length + 1);
@@ -407,23 +393,6 @@ static void weigh(struct sets_lane *lane, struct sets_member *member)
 	lane->bytes += member->weight;
 }
 
-/* Opens that only wait for their turn on a full link cost three threads each, and gain nothing. */
-static void time_opening(struct sets_lane *lane, const struct sets_member *member, int64_t took)
-{
-	int64_t *quickest = &lane->quickest[member->cached];
-
-	sets_pace_add(&lane->latency, (double)took);
-	/* A directory, say, fails with no request. */
-	if (member->error)
-		return;
-	if (!*quickest || took < *quickest)
-		*quickest = took;
-	if (took < 2 * *quickest + 20 * SETS_MS)
-		lane->reach = least(lane->reach + 4, WINDOW);
-	else if (took > 4 * *quickest + 300 * SETS_MS && lane->reach > REACH_LEAST + 1)
-		lane->reach -= 2;
-}
-
 /* Do one piece of a lane's work, if it may start any. */
 static bool work(struct sets_lane *lane)
 {
@@ -447,7 +416,7 @@ static bool work(struct sets_lane *lane)
 	int64_t since = sets_now();
 	prepare(cursor, member, SETS_OPEN_AHEAD);
 	pthread_mutex_lock(&cursor->lock);
-	time_opening(lane, member, sets_now() - since);
+	sets_lead_note(&lane->lead, sets_now() - since, member->cached, member->error);
 	lane->opening--;
 	weigh(lane, member);
 	sets_queue_push(&member->slot->ready, member);

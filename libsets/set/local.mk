@@ -10,6 +10,7 @@ libcore_la_SOURCES += \
 	libsets/set/draw.c \
 	libsets/set/info.c \
 	libsets/set/job.c \
+	libsets/set/lead.c libsets/set/lead.h \
 	libsets/set/pour.c libsets/set/pour.h \
 	libsets/set/member.c \
 	libsets/set/object.c libsets/set/object.h \
