@@ -249,7 +249,8 @@ static int refused(struct sets_redis *redis, struct sets_call *call, char *words
 	for (size_t i = 0; i < SETS_COUNT(passing); i++)
 		if (!strncmp(words, passing[i], strlen(passing[i])))
 			return sets_fail_for_now(call, EAGAIN, words);
-	if (!strncmp(words, "NOAUTH", 6))
+	/* The second is its answer to a long command. */
+	if (!strncmp(words, "NOAUTH", 6) || strstr(words, "Protocol error: unauthenticated"))
 		return sets_fail(call, EACCES, "it needs a password, as in redis://:PASSWORD@HOST");
 	return sets_fail(call, strncmp(words, "WRONGPASS", 9) ? EREMOTEIO : EACCES, "%s", words);
 }

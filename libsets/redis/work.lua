@@ -116,22 +116,19 @@ end
 local finished = {}
 while argument < #ARGV do
 	local entry, outcome = text(), text()
-	if outcome == 'returned' then
-		local mine = call('XPENDING', members, GROUP, entry, entry, 1, me)[1]
-		if mine then
-			put_back(entry, mine[4])
-		end
-	else
+	local cause = outcome == 'failed' and text()
+	-- A worker that was cut off may have failed for that reason what others have by now.
+	local mine = outcome ~= 'done' and call('XPENDING', members, GROUP, entry, entry, 1, me)[1]
+	if outcome == 'done' then
 		finished[#finished + 1] = entry
-	end
-	if outcome == 'failed' then
-		local cause, found = text(), call('XRANGE', members, entry, entry)[1]
-		if found then
-			failures = call('HINCRBY', job, 'failed', 1)
-			if failures <= FAILURES_KEPT then
-				call('HSET', failed, found[2][4], cause)
-				call('EXPIRE', failed, KEPT_SECONDS)
-			end
+	elseif mine and not cause then
+		put_back(entry, mine[4])
+	elseif mine then
+		finished[#finished + 1] = entry
+		failures = call('HINCRBY', job, 'failed', 1)
+		if failures <= FAILURES_KEPT then
+			call('HSET', failed, call('XRANGE', members, entry, entry)[1][2][4], cause)
+			call('EXPIRE', failed, KEPT_SECONDS)
 		end
 	end
 end

@@ -37,6 +37,12 @@ seeds() { reads && eventually is_listed; }
 	contains "$(sets status)" 'share_secret is not set'
 }
 
+@test "a tracker that wants a password is said to" {
+	redis config set requirepass hush
+	reads
+	contains "$(sets status)" 'it needs a password'
+}
+
 @test "wrong settings are refused, and the secret is not shown" {
 	refused() {
 		run -1 env "$1" scat "$url/.Hotspot/big"

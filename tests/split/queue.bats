@@ -205,6 +205,31 @@ hold() { exec 8>"$1"; }
 	same "$(sort one.out two.out)" "$(sort t/*.log)"
 }
 
+turns_of() { job q "$(redis hkeys 'sets:1:queue:{q}:job' | grep "^turn:.*:$(cat "$1.pid"):")"; }
+has_taken_turns() { [ "$(turns_of "$1")" -ge "$2" ] 2>/dev/null; }
+
+@test "a worker that has lost its lease cannot fail what another has taken over" {
+	mkdir one two
+	mkfifo {one,two}/slow.gz
+	worker one env -C one sgrep --queue q --lease 500ms ERROR slow.gz
+	hold one/slow.gz
+	exec 7>&8
+	kill -STOP "$(cat one.pid)"
+	worker two env -C two sgrep --queue q --lease 1h ERROR slow.gz 7>&- 8>&-
+	hold two/slow.gz
+	kill -CONT "$(cat one.pid)"
+	head -c 30 <(seq 1000 | gzip) >&7
+	exec 7>&-
+	eventually test -s one.err
+	eventually has_taken_turns one 1
+	eventually has_taken_turns one $(($(turns_of one) + 3))
+	echo ERROR | gzip >&8
+	exec 8>&-
+	ends two 0
+	ends one 2
+	same "$(cat two.out) $(job q failed)" 'ERROR 0'
+}
+
 @test "a job that Redis has lost, in whole or in part, is trouble" {
 	local key
 	mkfifo slow
