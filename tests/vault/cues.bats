@@ -24,8 +24,8 @@ make_vault() {
 	start_faulty www --stall 100000 --when "$PWD/stall"
 	sets vault join "$url/team" "$(sets vault fingerprint www/team)"
 	scat "$url/team/.Vault/.Tickets=7/big" | cmp - big
-	sets top -d 10ms >top
-	grep -E ' 3\.. MiB .*, 7 tickets' top || { cat top && false; }
+	sets top -d 10ms >shown
+	grep -E ' 3\.. MiB .*, 7 tickets' shown || { cat shown && false; }
 	sets cache clear
 	touch stall
 	run -1 timeout 20 scat "$url/team/.Vault/.MaxTime=1500/big"
