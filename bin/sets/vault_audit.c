@@ -136,6 +136,8 @@ static int check_entry(struct sets_survey *survey, struct sets_found *found)
 	const struct sets_head *head = &found->file->head;
 
 	sets_buf_add(&audit->inos, &head->node.ino, sizeof(head->node.ino));
+	if (sets_survey_refuse_loser(survey, found))
+		return -1;
 	if (found->first_path && found->file == found->entry)
 		return sets_fail(survey->visit->call, EIO,
 				 "it shares its segments with '%s': copy it, then remove both",

@@ -183,7 +183,7 @@ int sets_vault_read(struct sets_visit *visit, const struct sets_dentry *file,
 	struct sets_buf body = {0};
 	struct sets_dentry entry;
 
-	if (!sets_dentry_load(visit, &file->head.slot, &entry, &body)) {
+	if (!sets_dentry_reload(visit, file, &entry, &body)) {
 		if (entry.exists && body.length)
 			content = sets_content_open(visit, &entry, &body);
 		else

@@ -195,12 +195,11 @@ static int sign_anew(struct sets_survey *survey, const char *path, struct sets_d
 {
 	const struct sets_roster *roster = survey->arg;
 	struct sets_visit *visit = survey->visit;
-	struct sets_slot slot = entry->head.slot;
 	struct sets_buf body = {0};
 
 	if (sets_roster_signer_role(roster, entry->head.signer) >= SETS_WRITER)
 		return 0;
-	int result = sets_dentry_load(visit, &slot, entry, &body);
+	int result = sets_dentry_reload(visit, entry, entry, &body);
 	if (!result && entry->exists) {
 		entry->head.node.mtime = sets_dentry_mtime(visit, entry);
 		result = sets_dentry_put(visit, entry, &body, NULL, true);

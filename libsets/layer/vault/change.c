@@ -195,6 +195,15 @@ static void take_content(struct sets_node *node, const struct sets_node *from)
 	node->ino = kept.ino;
 }
 
+/* In a group of stores, a writer that we cannot see may be keeping them, so they await a pruning.
+ */
+static void retire(struct sets_visit *visit, const struct sets_node *node,
+		   const struct sets_buf *body, const struct sets_buf *except)
+{
+	if (!visit->vault->depot.replicated)
+		sets_content_discard(visit, node, body, except);
+}
+
 static int commit_step(struct job *job, const void *arg)
 {
 	struct commit *self = (struct commit *)job;
@@ -225,7 +234,7 @@ static int commit_step(struct job *job, const void *arg)
 	if (sets_dentry_put(visit, entry, &self->body, NULL,
 			    change->durable || (safely && old.kind == SETS_SEGMENTED)))
 		return -1;
-	sets_content_discard(visit, &old, &job->body, patched ? &self->body : NULL);
+	retire(visit, &old, &job->body, patched ? &self->body : NULL);
 
 	char folder[SETS_STORED_MAX];
 	sets_stored_name(SETS_TREE_AREA, entry->head.slot.folder, NULL, folder);
@@ -396,7 +405,7 @@ static void release(struct job *job, struct sets_dentry *gone, struct sets_buf *
 	if (node->kind == SETS_DIRECTORY)
 		sets_depot_remove(&visit->vault->depot, visit->call,
 				  sets_stored_name(SETS_TREE_AREA, node->id, NULL, folder), true);
-	sets_content_discard(visit, node, body, NULL);
+	retire(visit, node, body, NULL);
 }
 
 static int remove_step(struct job *job, const void *arg)
@@ -545,6 +554,9 @@ static int link_step(struct job *job, const void *arg)
 		return -1;
 	if (job->target.exists)
 		return refuse(job, EEXIST);
+	/* The loser of a conflict on a nameless head would have no name to be shown by. */
+	if (job->visit.vault->depot.replicated)
+		return refuse(job, EPERM);
 	/* git would unlink the first name at once. Refused, it renames, at a fifth of the cost. */
 	if (head->node.kind == SETS_DIRECTORY || !strncmp(head->name, "tmp_obj_", 8))
 		return refuse(job, EPERM);

@@ -170,6 +170,26 @@ int sets_depot_list_ids(const struct sets_depot *depot, struct sets_call *call, 
 	return sets_depot_list(depot, call, folder, add_listed, listed);
 }
 
+static int add_head(struct sets_call *call, const char *name, const struct sets_stat *st, void *all)
+{
+	struct sets_listed listed = {.stat = *st};
+	const char *rest = sets_id_parse(name, listed.id);
+
+	if (rest && strlen(rest) == SETS_LOST_TEXT - 1 &&
+	    !strncmp(rest, SETS_LOST, strlen(SETS_LOST))) {
+		memcpy(listed.lost, rest, SETS_LOST_TEXT);
+		sets_buf_add(all, &listed, sizeof(listed));
+	}
+	return add_listed(call, name, st, all);
+}
+
+int sets_depot_list_heads(const struct sets_depot *depot, struct sets_call *call,
+			  const char *folder, struct sets_buf *listed)
+{
+	return sets_depot_list(depot, call, folder, depot->replicated ? add_head : add_listed,
+			       listed);
+}
+
 int sets_depot_prepare(const struct sets_depot *depot, struct sets_call *call, const char *name)
 {
 	return each_folder(depot, call, name, make_folder);

@@ -12,12 +12,17 @@
 #define SETS_TREE_AREA "tree"
 #define SETS_DATA_AREA "data"
 #define SETS_MARKER ".Vault"
-#define SETS_STORED_MAX 80
+#define SETS_STORED_MAX 96
+/* What a group of stores appends to the name of a version that lost: this, and 8 digits. */
+#define SETS_LOST ".conflict-"
+#define SETS_LOST_TEXT (sizeof(SETS_LOST) + 8)
 
 struct sets_depot {
 	struct sets_store *lower;
 	char *path;
 	uint32_t mode; /* the directory's permissions, which what is stored in it inherits */
+	/* It is in a group of stores, where two writers of one file may both succeed. */
+	bool replicated;
 };
 
 int sets_depot_init(struct sets_depot *depot, struct sets_call *call, struct sets_store *lower,
@@ -48,12 +53,17 @@ int sets_depot_list(const struct sets_depot *depot, struct sets_call *call, cons
 
 struct sets_listed {
 	uint8_t id[SETS_ID];
+	char lost[SETS_LOST_TEXT]; /* what follows the id, if it lost a conflict */
 	struct sets_stat stat;
 };
 
 /* Append a struct sets_listed for each entry that an id names. */
 int sets_depot_list_ids(const struct sets_depot *depot, struct sets_call *call, const char *folder,
 			struct sets_buf *listed);
+
+/* The same, and also for each that lost a conflict. */
+int sets_depot_list_heads(const struct sets_depot *depot, struct sets_call *call,
+			  const char *folder, struct sets_buf *listed);
 
 /* Make the folders above a name. */
 int sets_depot_prepare(const struct sets_depot *depot, struct sets_call *call, const char *name);

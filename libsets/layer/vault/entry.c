@@ -30,7 +30,11 @@ static const char *slot_stored(const struct sets_slot *slot, char name[SETS_STOR
 
 const char *sets_dentry_stored(const struct sets_dentry *entry, char name[SETS_STORED_MAX])
 {
-	return slot_stored(&entry->head.slot, name);
+	if (!*entry->loss.suffix)
+		return slot_stored(&entry->head.slot, name);
+	sets_stored_name(SETS_TREE_AREA, entry->head.slot.folder, entry->loss.tag, name);
+	stpcpy(name + strlen(name), entry->loss.suffix);
+	return name;
 }
 
 static bool recall(struct sets_view *view, const char *stored, struct sets_dentry *entry,
@@ -170,13 +174,13 @@ static void record(struct sets_visit *visit, const struct sets_dentry *entry, co
 	sets_ledger_put(visit->vault->ledger, &entry->head.slot, seen, racing);
 }
 
-static int examine(struct sets_visit *visit, struct sets_file *file, struct sets_dentry *entry,
-		   struct sets_seen *seen)
+/* Read a head that a writer signed. Returns whether it is the last one seen; or -1. */
+static int authenticate(struct sets_visit *visit, struct sets_file *file, struct sets_dentry *entry,
+			const struct sets_seen *seen, uint8_t bytes[SETS_HEAD_MAX])
 {
 	struct sets_call *call = visit->call;
 	struct sets_head *head = &entry->head;
-	uint8_t bytes[SETS_HEAD_MAX];
-	ssize_t got = sets_file_read_all(file, call, bytes, sizeof(bytes), 0);
+	ssize_t got = sets_file_read_all(file, call, bytes, SETS_HEAD_MAX, 0);
 
 	if (got < 0 || sets_head_decode(head, call, &visit->view->epochs, bytes, (size_t)got))
 		return -1;
@@ -189,7 +193,17 @@ static int examine(struct sets_visit *visit, struct sets_file *file, struct sets
 	if (entry->stored_size != SETS_NO_SIZE &&
 	    (size_t)entry->stored_size != head->length + sets_body_length(&head->node))
 		return sets_fail(call, EIO, "damaged: it was cut short or extended");
+	return known;
+}
 
+static int examine(struct sets_visit *visit, struct sets_file *file, struct sets_dentry *entry,
+		   struct sets_seen *seen)
+{
+	uint8_t bytes[SETS_HEAD_MAX];
+	int known = authenticate(visit, file, entry, seen, bytes);
+
+	if (known < 0)
+		return -1;
 	entry->accepted = visit->accept && seen->standing == SETS_CONCURRENT;
 	if (entry->accepted)
 		seen->standing = SETS_PRESENT;
@@ -311,6 +325,28 @@ int sets_dentry_fetch(struct sets_visit *visit, const struct sets_slot *slot,
 	return result && call->error == EIO ? sets_blame(call, stored) : result;
 }
 
+/* The ledger has no say: it is shown beside the slot's head, never in its place. */
+int sets_dentry_fetch_lost(struct sets_visit *visit, const uint8_t folder[SETS_ID],
+			   struct sets_loss loss, struct sets_dentry *entry, struct sets_buf *body)
+{
+	struct sets_call *call = visit->call;
+	char stored[SETS_STORED_MAX];
+	uint8_t bytes[SETS_HEAD_MAX];
+	struct sets_file *file;
+
+	*entry = (struct sets_dentry){.loss = loss};
+	memcpy(entry->head.slot.folder, folder, SETS_ID);
+	memcpy(entry->head.slot.tag, loss.tag, SETS_ID);
+	if (sets_depot_open(&visit->vault->depot, call, sets_dentry_stored(entry, stored), 0,
+			    &file))
+		return call->error == ENOENT ? 0 : -1;
+	note_stored(entry, &file->stat);
+	entry->exists = authenticate(visit, file, entry, &(struct sets_seen){0}, bytes) >= 0 &&
+			!(body && read_body(visit, file, &entry->head, body));
+	sets_file_close(file);
+	return entry->exists ? 0 : call->error == EIO ? sets_blame(call, stored) : -1;
+}
+
 /* Remove the head that a rename to this one left behind, which would otherwise come back to life.
  */
 static int settle(struct sets_visit *visit, const struct sets_head *head)
@@ -377,10 +413,13 @@ int sets_dentry_put(struct sets_visit *visit, struct sets_dentry *entry,
 		if (length)
 			sets_buf_add(&bytes, body->data, length);
 		result = sets_depot_write(&visit->vault->depot, call,
-					  sets_dentry_stored(entry, stored), &bytes, how, &st);
+					  slot_stored(&head->slot, stored), &bytes, how, &st);
 		visit->raced = result && (call->error == ESTALE || call->error == EEXIST);
 	}
 	if (!result) {
+		if (*entry->loss.suffix)
+			sets_dentry_drop(visit, entry);
+		*entry->loss.suffix = '\0';
 		note_stored(entry, &st);
 		entry->exists = entry->authentic = true;
 		entry->concurrent = false;
@@ -423,6 +462,9 @@ int sets_dentry_drop(struct sets_visit *visit, const struct sets_dentry *entry)
 	const struct sets_slot *slot = &entry->head.slot;
 	char stored[SETS_STORED_MAX];
 
+	if (*entry->loss.suffix)
+		return sets_depot_remove(&visit->vault->depot, visit->call,
+					 sets_dentry_stored(entry, stored), false);
 	if ((entry->exists && settle(visit, &entry->head)) ||
 	    set_standing(visit, slot, SETS_REMOVING) ||
 	    sets_depot_remove(&visit->vault->depot, visit->call, slot_stored(slot, stored), false))

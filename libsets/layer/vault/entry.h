@@ -16,6 +16,14 @@ struct sets_dentry {
 	int64_t since;	 /* when we wrote it or first saw it */
 	int64_t stored_size, stored_mtime;
 	char version[SETS_VERSION_MAX]; /* the stored file's */
+	/*
+	 * A head that lost a conflict is stored beside the slot that it was signed for. It stands
+	 * in the empty slot of a made-up name, and moves there when it is changed.
+	 */
+	struct sets_loss {
+		uint8_t tag[SETS_ID];
+		char suffix[SETS_LOST_TEXT]; /* empty for any other head */
+	} loss;
 };
 
 /* Flags of resolve. */
@@ -34,6 +42,9 @@ const char *sets_dentry_stored(const struct sets_dentry *entry, char name[SETS_S
  */
 int sets_dentry_load(struct sets_visit *visit, const struct sets_slot *slot,
 		     struct sets_dentry *entry, struct sets_buf *body);
+/* Load anew what `was` is, which may be `entry` itself. */
+int sets_dentry_reload(struct sets_visit *visit, const struct sets_dentry *was,
+		       struct sets_dentry *entry, struct sets_buf *body);
 int sets_dentry_root(struct sets_visit *visit, struct sets_dentry *entry);
 int sets_dentry_find(struct sets_visit *visit, const struct sets_node *dir, const char *name,
 		     struct sets_dentry *entry, struct sets_buf *body);
@@ -82,6 +93,8 @@ int64_t sets_dentry_mtime(struct sets_visit *visit, const struct sets_dentry *en
 int sets_dentry_fetch(struct sets_visit *visit, const struct sets_slot *slot,
 		      const struct sets_stat *listed, bool recent, struct sets_dentry *entry,
 		      struct sets_buf *body);
+int sets_dentry_fetch_lost(struct sets_visit *visit, const uint8_t folder[SETS_ID],
+			   struct sets_loss loss, struct sets_dentry *entry, struct sets_buf *body);
 bool sets_dentry_is_cached(struct sets_visit *visit, const struct sets_slot *slot);
 
 #endif

@@ -106,7 +106,7 @@ static bool was_overtaken(struct sets_visit *visit, const struct sets_dentry *en
 	struct sets_dentry now;
 
 	return entry->head.node.kind == SETS_SEGMENTED &&
-	       (sets_dentry_load(visit, &entry->head.slot, &now, NULL) || !now.exists ||
+	       (sets_dentry_reload(visit, entry, &now, NULL) || !now.exists ||
 		memcmp(now.head.node.hash, entry->head.node.hash, SETS_KEY));
 }
 

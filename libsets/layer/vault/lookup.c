@@ -9,6 +9,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/param.h>
 
 #define DAMAGED "damaged-"
 #define BATCH 512
@@ -35,6 +36,22 @@ int sets_dentry_load(struct sets_visit *visit, const struct sets_slot *slot,
 		     struct sets_dentry *entry, struct sets_buf *body)
 {
 	return load(visit, slot, NULL, false, entry, body);
+}
+
+int sets_dentry_reload(struct sets_visit *visit, const struct sets_dentry *was,
+		       struct sets_dentry *entry, struct sets_buf *body)
+{
+	struct sets_slot slot = was->head.slot;
+	struct sets_dentry lost;
+
+	if (!*was->loss.suffix)
+		return sets_dentry_load(visit, &slot, entry, body);
+	if (sets_dentry_fetch_lost(visit, slot.folder, was->loss, &lost, body))
+		return -1;
+	*entry = *was;
+	entry->head.node = lost.head.node;
+	entry->exists = lost.exists;
+	return 0;
 }
 
 static int load_nameless(struct sets_visit *visit, const struct sets_slot *slot, bool recent,
@@ -129,6 +146,82 @@ static int load_tagged(struct sets_visit *visit, const struct sets_node *dir,
 	return result;
 }
 
+/* As in a group: NAME.conflict-DIGITS.SUFFIXES, cut short to fit. */
+static void name_loser(char name[NAME_MAX + 1], const char *lost)
+{
+	const size_t room = NAME_MAX - strlen(lost);
+	const char *suffixes = strchrnul(name + !!*name, '.');
+	char whole[NAME_MAX + 1];
+
+	suffixes += strlen(suffixes) < room ? 0 : strlen(suffixes);
+	size_t kept = MIN((size_t)(suffixes - name), room - strlen(suffixes));
+	while (kept > 1 && (name[kept] & 0xc0) == 0x80)
+		kept--;
+	stpcpy(stpcpy(mempcpy(whole, name, kept), lost), suffixes);
+	stpcpy(name, whole);
+}
+
+/*
+ * A directory that lost is not shown, since it may be the winner over again, and emptying it would
+ * empty that. If it is another, it is a stray.
+ */
+static int load_loser(struct sets_visit *visit, const struct sets_node *dir,
+		      const struct sets_listed *listed, struct sets_dentry *entry,
+		      struct sets_buf *body)
+{
+	struct sets_head *head = &entry->head;
+	struct sets_dentry place;
+	char text[SETS_ID_TEXT];
+	struct sets_loss loss;
+
+	memcpy(loss.tag, listed->id, SETS_ID);
+	memcpy(loss.suffix, listed->lost, SETS_LOST_TEXT);
+	int result = sets_dentry_fetch_lost(visit, dir->id, loss, entry, body);
+	if (!entry->authentic)
+		snprintf(head->name, sizeof(head->name), DAMAGED "%s",
+			 sets_id_text(loss.tag, text));
+	name_loser(head->name, loss.suffix);
+	entry->exists &= head->node.kind == SETS_INLINE || head->node.kind == SETS_SEGMENTED;
+	if (!entry->exists)
+		return result;
+	if (slot_of(visit, dir, head->name, &head->slot) ||
+	    load(visit, &head->slot, NULL, false, &place, NULL))
+		return -1;
+	head->move = (struct sets_move){0};
+	head->vector = place.head.vector;
+	entry->exists = !place.exists;
+	entry->stored = place.stored;
+	memcpy(entry->version, place.version, sizeof(entry->version));
+	return 0;
+}
+
+/* The made-up name may have been cut short, so only a listing tells which slot it came from. */
+static int find_loser(struct sets_visit *visit, const struct sets_node *dir, const char *name,
+		      struct sets_dentry *entry, struct sets_buf *body)
+{
+	char folder[SETS_STORED_MAX];
+	struct sets_buf heads = {0};
+	struct sets_dentry loser;
+	int result = sets_depot_list_heads(&visit->vault->depot, visit->call,
+					   sets_stored_name(SETS_TREE_AREA, dir->id, NULL, folder),
+					   &heads);
+
+	for (size_t at = 0; !result && !entry->exists && at < heads.length;
+	     at += sizeof(struct sets_listed)) {
+		const struct sets_listed *listed = (const struct sets_listed *)(heads.data + at);
+
+		if (!*listed->lost || !strstr(name, listed->lost))
+			continue;
+		result = load_loser(visit, dir, listed, &loser, body);
+		if (!strcmp(loser.head.name, name) && (result || loser.exists))
+			*entry = loser;
+		else if (result && visit->call->error == EIO)
+			result = 0;
+	}
+	sets_buf_free(&heads);
+	return result;
+}
+
 static int find(struct sets_visit *visit, const struct sets_node *dir, const char *name,
 		bool recent, struct sets_dentry *entry, struct sets_buf *body)
 {
@@ -145,6 +238,8 @@ static int find(struct sets_visit *visit, const struct sets_node *dir, const cha
 			       ? sets_fail(visit->call, EIO, "forged: it has another name")
 			       : 0;
 	snprintf(entry->head.name, sizeof(entry->head.name), "%s", name);
+	if (visit->vault->depot.replicated && strstr(name, SETS_LOST))
+		return find_loser(visit, dir, name, entry, body);
 
 	const char *rest = strncmp(name, DAMAGED, strlen(DAMAGED))
 				   ? NULL
@@ -210,7 +305,9 @@ static int load_listed(struct sets_call *call, size_t index, void *arg)
 	const struct sets_listed *listed = &listing->listed[index];
 	struct loaded *loaded = &listing->batch[index];
 
-	if (!load_tagged(&visit, listing->dir, listed->id, &listed->stat, &loaded->entry))
+	if (*listed->lost
+		    ? !load_loser(&visit, listing->dir, listed, &loaded->entry, NULL)
+		    : !load_tagged(&visit, listing->dir, listed->id, &listed->stat, &loaded->entry))
 		return 0;
 	if (call->error != EIO || call->transient)
 		return -1;
@@ -246,7 +343,8 @@ static int list_batch(struct listing *listing, size_t count, sets_listed_fn *eac
 	for (size_t i = 0; i < count; i++) {
 		struct loaded *loaded = &listing->batch[i];
 
-		if (!result && (loaded->failure || loaded->entry.stored))
+		if (!result &&
+		    (loaded->failure || loaded->entry.stored || *loaded->entry.loss.suffix))
 			result = each(visit, &loaded->entry, loaded->failure, arg);
 		free(loaded->failure);
 	}
@@ -259,9 +357,9 @@ int sets_dentry_list(struct sets_visit *visit, const struct sets_node *dir, sets
 	struct listing listing = {.visit = visit, .dir = dir};
 	char folder[SETS_STORED_MAX];
 	struct sets_buf listed = {0};
-	int result = sets_depot_list_ids(&visit->vault->depot, visit->call,
-					 sets_stored_name(SETS_TREE_AREA, dir->id, NULL, folder),
-					 &listed);
+	int result = sets_depot_list_heads(&visit->vault->depot, visit->call,
+					   sets_stored_name(SETS_TREE_AREA, dir->id, NULL, folder),
+					   &listed);
 	size_t count = listed.length / sizeof(struct sets_listed);
 
 	listing.batch = malloc((count < BATCH ? count + 1 : BATCH) * sizeof(*listing.batch));

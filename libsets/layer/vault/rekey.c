@@ -195,7 +195,7 @@ static int rekey_found(struct sets_survey *survey, struct sets_found *found)
 static int refuse_sharing(struct sets_survey *survey, struct sets_found *found)
 {
 	if (found->file != found->entry || !found->first_path)
-		return 0;
+		return sets_survey_refuse_loser(survey, found);
 	return sets_fail(survey->visit->call, EIO, "it shares its segments with '%s'",
 			 found->first_path);
 }

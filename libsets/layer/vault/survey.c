@@ -28,6 +28,14 @@ void sets_survey_trouble(struct sets_survey *survey, const char *path)
 	survey->report(survey, path, survey->visit->call);
 }
 
+int sets_survey_refuse_loser(struct sets_survey *survey, const struct sets_found *found)
+{
+	return *found->entry->loss.suffix
+		       ? sets_fail(survey->visit->call, EIO,
+				   "this version lost a conflict; merge or remove it")
+		       : 0;
+}
+
 bool sets_survey_reached(const struct sets_survey *survey, const char *stored)
 {
 	return sets_map_get(&survey->reached, stored);
@@ -68,7 +76,8 @@ static int reach_all(struct sets_survey *survey, struct sets_found *found)
 	    reach(&survey->reached, survey->visit->call, sets_dentry_stored(found->file, stored),
 		  found->path, &found->first_path))
 		return -1;
-	if (node->kind == SETS_INLINE)
+	/* A loser may share segments with the winner, and nothing is pruned while there is one. */
+	if (node->kind == SETS_INLINE || *found->entry->loss.suffix)
 		return 0;
 	sets_stored_name(node->kind == SETS_DIRECTORY ? SETS_TREE_AREA : SETS_DATA_AREA, node->id,
 			 NULL, stored);

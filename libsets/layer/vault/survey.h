@@ -45,6 +45,9 @@ int sets_survey_strays(struct sets_survey *survey,
 /* Report the visit's last failure, and count it. */
 void sets_survey_trouble(struct sets_survey *survey, const char *path);
 
+/* Fail if it is a version that lost a conflict. */
+int sets_survey_refuse_loser(struct sets_survey *survey, const struct sets_found *found);
+
 /* Whether an entry led to this stored folder, or to this nameless head. */
 bool sets_survey_reached(const struct sets_survey *survey, const char *stored);
 

@@ -5,6 +5,7 @@
 
 #include "layer/vault/keyring.h"
 #include "name/cue.h"
+#include "name/name.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -70,6 +71,9 @@ struct sets_vault *sets_vault_open(struct sets_call *call, struct sets_store *lo
 	if (!vault->place) {
 		sets_fail_errno(call, ENOMEM);
 	} else if (!sets_depot_init(&vault->depot, call, lower, path)) {
+		struct sets_name parsed;
+
+		vault->depot.replicated = !sets_name_parse(name, &parsed) && parsed.scheme->group;
 		vault->ledger = sets_ledger_open(call, vault->place, pinning);
 		if (vault->ledger)
 			return vault;
