@@ -296,8 +296,12 @@ static char *read_line(char *line, int size, void *arg)
 	const char *bracket = *text == '[' ? strchr(text, ']') : NULL;
 	if (too_long)
 		sets_fail(reading->call, EINVAL, "the line is over %d bytes", LINE_MAX_BYTES);
-	if (too_long || (bracket && !end_group(reading) &&
-			 begin_group(reading, text + 1, (size_t)(bracket - text - 1))))
+	bool run_on = strchr(text, '\r');
+	if (run_on)
+		sets_fail(reading->call, EINVAL, "a line ends in CR alone; use LF or CRLF");
+	if (too_long || run_on ||
+	    (bracket && !end_group(reading) &&
+	     begin_group(reading, text + 1, (size_t)(bracket - text - 1))))
 		reading->failed_line = reading->line;
 	int room = size - (int)sizeof("\r\n");
 	reading->whole = strlen(text) > (size_t)room ? text : NULL;
@@ -338,8 +342,12 @@ static int take_line(void *arg, const char *section, const char *name, const cha
 	struct reading *reading = arg;
 
 	(void)section;
-	if (take_key(reading, name, reading->whole ? whole_value(reading->whole) : value))
+	value = reading->whole ? whole_value(reading->whole) : value;
+	const char *end = *value && strchr("\"'", *value) ? strchr(value + 1, *value) : NULL;
+	char *bare = end && !end[1] ? strndup(value + 1, (size_t)(end - value - 1)) : NULL;
+	if (take_key(reading, name, bare ? bare : value))
 		reading->failed_line = reading->line;
+	free(bare);
 	return 1;
 }
 
