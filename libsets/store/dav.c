@@ -341,9 +341,11 @@ static int dav_put(struct sets_store *store, struct sets_call *call, const char 
 				    .upload = {how->content, 0, how->content->stat.size}};
 
 	(void)path;
-	return change(store, call, temporary, false, request)
-		       ? -1
-		       : dav_stat(store, call, temporary, 0, st);
+	if (change(store, call, temporary, false, request))
+		return -1;
+	sets_stat_init(st, S_IFREG);
+	st->size = how->content->stat.size;
+	return how->self_checking ? 0 : dav_stat(store, call, temporary, 0, st);
 }
 
 static int dav_move(struct sets_store *store, struct sets_call *call, const char *from,

@@ -99,7 +99,7 @@ static int commit_once(struct sets_store *store, struct sets_call *call, const c
 		return -1;
 	bool put = !stager->put(store, call, temporary, path, change, st);
 	bool failed = !put || check_size(call, change->content, st->size) ||
-		      sets_rule_commit(store, call, path, change) < 0 ||
+		      (!change->own_name && sets_rule_commit(store, call, path, change) < 0) ||
 		      move_file(store, call, temporary, path, !change->exclusive);
 	bool uncreated = false;
 	if (failed) {

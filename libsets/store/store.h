@@ -142,8 +142,11 @@ struct sets_change {
 	int64_t fence_offset;
 	bool exclusive; /* fail with EEXIST if the file exists */
 	bool durable;	/* return only when it would survive a power cut */
-	uint32_t mode;	/* S_IFREG | permissions; or 0 to keep them, 0644 if it is new */
-	int64_t mtime;	/* or SETS_NO_TIME for now */
+	/* Two that spare round trips. With either, the stat that commit gives may lack much. */
+	bool own_name;	    /* whatever has this name is the same content: do not look first */
+	bool self_checking; /* the server's word that it has it all will do */
+	uint32_t mode;	    /* S_IFREG | permissions; or 0 to keep them, 0644 if it is new */
+	int64_t mtime;	    /* or SETS_NO_TIME for now */
 };
 
 /* Attributes to set. */

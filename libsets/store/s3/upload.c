@@ -280,7 +280,8 @@ int sets_s3_commit(struct sets_store *store, struct sets_call *call, const char 
 	st->mtime = sets_wall() / SETS_SECOND * SETS_SECOND;
 	sets_http_version(st, self.tag, SETS_NO_TIME);
 	/* The reply does not give the time that the server recorded. */
-	if (!sets_s3_head(self.bucket, &probe, key, &now) && !strcmp(now.version, st->version))
+	if (!change->own_name && !sets_s3_head(self.bucket, &probe, key, &now) &&
+	    !strcmp(now.version, st->version))
 		*st = now;
 	return 0;
 }
