@@ -18,7 +18,7 @@ os.write(fd, data)
 began = time.perf_counter()
 os.close(fd)
 print(time.perf_counter() - began)' "$1/f$RANDOM$RANDOM" "$2" || exit 2
-		until [[ $(sets status) != *pending* ]]; do sleep 0.05; done
+		sets sync || exit 2
 	done | median
 }
 

@@ -72,11 +72,30 @@ static int make_directory(struct sets_store *store, struct sets_call *call, char
 	return result ? -1 : 0;
 }
 
-static bool made_parent(struct sets_store *store, struct sets_call *call, char *full)
+/* What is written where a disk was until a moment ago would be hidden when the disk came back. */
+static int check_still_marked(struct sets_store_group *group, unsigned member,
+			      struct sets_call *call)
 {
+	struct sets_call fresh = *call;
+
+	if (member == group->count)
+		return 0;
+	fresh.fresh_after = sets_wall();
+	if ((sets_group_standing(group).founded & SETS_BIT(member)) &&
+	    sets_replica_check(group, member, &fresh, sets_now()))
+		return sets_fail_as(call, &fresh);
+	return group->admitting || (sets_group_standing(group).writable & SETS_BIT(member))
+		       ? 0
+		       : sets_fail(call, EIO, "it has been emptied or unmounted");
+}
+
+static bool made_parent(struct sets_store_group *group, unsigned member, struct sets_call *call,
+			char *full)
+{
+	struct sets_store *store = group->members[member].store;
 	const char *slash = strrchr(full, '/');
 
-	return slash && lacks_directory(store, call) &&
+	return slash && lacks_directory(store, call) && !check_still_marked(group, member, call) &&
 	       !make_directory(store, call, full, (size_t)(slash - full));
 }
 
@@ -91,20 +110,32 @@ int sets_replica_mkdir(struct sets_store_group *group, unsigned member, struct s
 	return result;
 }
 
-int sets_replica_put(struct sets_store_group *group, unsigned member, struct sets_call *call,
-		     char *path, struct sets_file *content)
+static int put(struct sets_store_group *group, unsigned member, struct sets_call *call, char *path,
+	       struct sets_file *content, bool is_text)
 {
 	struct sets_store *store = group->members[member].store;
 	struct sets_change change = sets_change_of(content);
+	bool marker = path && !strcmp(path, SETS_MARKER_FILE);
 	char *full = full_path(group, member, call, path);
 	struct sets_stat st;
 
 	change.durable = true;
-	bool failed = !full || (sets_store_commit(store, call, full, &change, &st) &&
-				(!made_parent(store, call, full) ||
-				 sets_store_commit(store, call, full, &change, &st)));
+	change.own_name = !marker;
+	/* A copy may be the only one. A head is small, and goes to most of the stores. */
+	change.self_checking = is_text && !marker;
+	bool failed = !full ||
+		      (!store->remote && !marker && check_still_marked(group, member, call)) ||
+		      (sets_store_commit(store, call, full, &change, &st) &&
+		       (!made_parent(group, member, call, full) ||
+			sets_store_commit(store, call, full, &change, &st)));
 	free(full);
 	return failed ? -1 : 0;
+}
+
+int sets_replica_put(struct sets_store_group *group, unsigned member, struct sets_call *call,
+		     char *path, struct sets_file *content)
+{
+	return put(group, member, call, path, content, false);
 }
 
 int sets_replica_put_text(struct sets_store_group *group, unsigned member, struct sets_call *call,
@@ -117,7 +148,7 @@ int sets_replica_put_text(struct sets_store_group *group, unsigned member, struc
 		free(path);
 		return sets_fail_errno(call, ENOMEM);
 	}
-	int result = sets_replica_put(group, member, call, path, content);
+	int result = put(group, member, call, path, content, true);
 	sets_file_close(content);
 	return result;
 }
@@ -131,7 +162,8 @@ int sets_replica_link(struct sets_store_group *group, unsigned member, struct se
 	bool failed =
 		!source || !full ||
 		(sets_store_link(store, call, source, full) &&
-		 (!made_parent(store, call, full) || sets_store_link(store, call, source, full))) ||
+		 (!made_parent(group, member, call, full) ||
+		  sets_store_link(store, call, source, full))) ||
 		/* An old copy that has no head yet would be taken for garbage. */
 		sets_store_set_attributes(
 			store, call, full,
@@ -327,9 +359,11 @@ int sets_group_mark(struct sets_store_group *group, struct sets_call *call, sets
 
 	if (!round)
 		return -1;
+	group->admitting++;
 	sets_round_ask(round, members, true);
 	while ((more = sets_round_wait(round, call, members, 0, &done, &good)) > 0)
 		;
+	group->admitting--;
 	sets_round_release(round);
 	if (!more && good != members)
 		return sets_group_blame(group, call, members & ~good, "a store cannot be marked");

@@ -77,6 +77,7 @@ struct sets_store_group {
 	int sync_level;
 	int64_t keep_removed;
 	struct sets_replica members[SETS_REPLICAS_MAX];
+	atomic_uint admitting; /* threads that may write to stores that have no marker */
 
 	pthread_mutex_t lock;
 	pthread_cond_t unlocked;

@@ -259,18 +259,33 @@ static int make_wish(struct publishing *self, struct sets_call *call)
 	return result || self->unsure || self->deferred ? result : sets_group_found(group, call);
 }
 
+/* Whether any of these stores, which had no marker when they were last asked, has one now. */
+static bool has_come_back(struct sets_store_group *group, struct sets_call call, sets_mask blank)
+{
+	call.fresh_after = sets_wall();
+	call.eventual = false;
+	blank &= group->stores & ~sets_group_standing(group).suspect;
+	for (sets_mask rest = blank; rest;)
+		sets_replica_check(group, sets_mask_take(&rest), &call, sets_now());
+	return blank & sets_group_standing(group).writable;
+}
+
 static int make_copies(struct publishing *self, struct sets_call *call)
 {
 	struct sets_store_group *group = self->group;
 	struct sets_sending *sending = &self->sending;
 	const struct sets_wish *wish = &self->wish;
-	sets_mask journal = self->deferred || self->unsure ? group->journal : 0;
 	int64_t size = sending->content->stat.size;
 
 	sending->enough = wish->least;
 	for (;;) {
 		struct sets_group_standing standing = sets_group_standing(group);
+
+		/* A store may have turned out meanwhile to be emptied or unmounted. */
+		sending->failed |= sending->have & group->stores & ~standing.writable;
+		sending->have &= ~sending->failed;
 		sets_mask usable = standing.writable & ~sending->failed, next = 0;
+		sets_mask journal = self->deferred || self->unsure ? group->journal : 0;
 		unsigned count = sets_mask_count(sending->have & group->stores);
 
 		/* A suspect store is a last resort. */
@@ -285,6 +300,8 @@ static int make_copies(struct publishing *self, struct sets_call *call)
 			return sets_group_blame(group, call, journal, "it cannot be journalled");
 		if (!next && count >= wish->least)
 			return 0;
+		if (!next && has_come_back(group, *call, ~standing.writable & ~sending->failed))
+			continue;
 		if (!next) {
 			sets_mask home = count ? 0 : sets_group_site(group, wish->policy.site);
 
@@ -318,6 +335,11 @@ static int store_content(struct publishing *self, struct sets_call *call)
 		sending->meanwhile = prepare;
 	bool failed =
 		!sending->content || make_wish(self, call) || (size && make_copies(self, call));
+	if (size == SETS_NO_SIZE || size > BRIEF_UPLOAD)
+		self->fresh = self->deferred ? self->fresh : sets_wall();
+	/* If the check finds too few stores, the journal gets the head, and so needs a copy. */
+	if (!failed && size && call->eventual && !self->locked && !draft->within)
+		failed = prepare(sending, call) || make_copies(self, call);
 	if (!failed && summed &&
 	    !(failed = sets_head_load(self->group, call, draft->origin, original, &head, NULL))) {
 		self->label.size = size;
@@ -332,8 +354,6 @@ static int store_content(struct publishing *self, struct sets_call *call)
 	if (!summed)
 		sets_file_close(sending->content);
 	free(twin);
-	if (size == SETS_NO_SIZE || size > BRIEF_UPLOAD)
-		self->fresh = self->deferred ? self->fresh : sets_wall();
 	return failed ? -1 : 0;
 }
 

@@ -315,7 +315,10 @@ static unsigned users_of(const struct sets_finding *finding, uint64_t data)
 	return fates;
 }
 
-/* Copies go before heads, so that what a failure leaves is still known for garbage. */
+/*
+ * On the stores, copies go before heads, so that what a failure leaves is still known for garbage.
+ * In the journal, heads go first: nobody else sees one, so it could outlast what replaces it.
+ */
 static void collect(struct pass *pass, struct sets_call *call)
 {
 	const struct sets_finding *finding = pass->finding;
@@ -323,9 +326,13 @@ static void collect(struct pass *pass, struct sets_call *call)
 	sets_mask journal = pass->group->journal, informed = pass->usable;
 	bool erased = true;
 
-	for (const struct sets_group_version *each = finding->versions; each < end; each++)
+	for (const struct sets_group_version *each = finding->versions; each < end; each++) {
 		if (each->fate == SETS_LEAF && !sets_version_is_plain(each))
 			informed &= each->holders;
+		if (each->fate != SETS_HIDDEN && (each->holders & journal) &&
+		    !erase(pass, call, journal, sets_head_path(finding->path, &each->label), false))
+			return;
+	}
 	for (size_t i = 0; i < finding->copies_count; i++) {
 		const struct sets_copies *copies = &finding->copies[i];
 		unsigned fates = users_of(finding, copies->data);
@@ -340,9 +347,7 @@ static void collect(struct pass *pass, struct sets_call *call)
 	for (const struct sets_group_version *each = finding->versions; erased && each < end;
 	     each++) {
 		sets_mask members =
-			each->holders & (each->fate == SETS_REPLACED ? informed | journal
-					 : each->fate == SETS_LEAF   ? journal
-								     : 0);
+			each->fate == SETS_REPLACED ? each->holders & informed & ~journal : 0;
 
 		if (members && sets_version_is_plain(each))
 			erase_plain(pass, call, each, members);
@@ -664,9 +669,12 @@ int sets_group_settle(struct sets_store_group *group, struct sets_call *caller, 
 	call.placement = (struct sets_placement){.sync = 2};
 	call.eventual = call.hotspot = call.guest = false;
 	call.max_time = 0;
+	bool admits = (flags & SETS_GROUP_TREE) && !*path;
+	group->admitting += admits;
 	int result = flags & SETS_GROUP_TREE ? repair(&self, &call, path)
 		     : strncmp(path, SETS_JOINING, strlen(SETS_JOINING))
 			     ? settle_name(&self, &call, path)
 			     : join(&self, &call, path + strlen(SETS_JOINING));
+	group->admitting -= admits;
 	return result ? sets_fail_as(caller, &call) : 0;
 }

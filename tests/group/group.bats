@@ -29,7 +29,7 @@ elsewhere() { SETS_HOME=$SETS_HOME.2 "$@"; }
 	shim cp numbers "$G/.RepLevel=2/.Compress/dir/packed"
 	sets sync
 	same "$(holders numbers)" 'a b c'
-	same "$(elsewhere sls "$G/dir")" $'numbers\npacked.zst\nt.tar.gz'
+	same "$(elsewhere sls "$G/dir" | sort)" $'numbers\npacked.zst\nt.tar.gz'
 	same "$(elsewhere sgrep -c 99999 "group://g/**/{n,p}*" | sort)" $'group://g/dir/numbers:1\ngroup://g/dir/packed.zst:1'
 	same "$(elsewhere scat "$G/dir/t.tar.gz/one")" one
 	same "$(find a b c -name 'packed*.data' | wc -l)" 2
@@ -110,6 +110,21 @@ elsewhere() { SETS_HOME=$SETS_HOME.2 "$@"; }
 	[ -n "$stderr" ]
 	plug b
 	same "$(elsewhere scat "$G/f")" two
+}
+
+@test "a store that goes while a file is open gets no copy of it" {
+	put f <one
+	sets sync
+	run shim bash -c "exec 3>$G/.RepLevel=1/.Site=west/w; echo two >&3; mv c c.away; exec 3>&-"
+	contains "$(sets status)" '0 of the 1 copies'
+	[ ! -e c ]
+	plug c
+	sets sync
+	same "$(scat "$G/w")" two
+
+	shim bash -c "exec 3>$G/.RepLevel=2/.RepSites=1/x; echo two >&3; mv a a.away; mkdir a; exec 3>&-"
+	same "$(ls a)" ''
+	same "$(scat "$G/x")" two
 }
 
 @test "a version whose only copy is away is never passed over in silence" {
@@ -217,7 +232,7 @@ elsewhere() { SETS_HOME=$SETS_HOME.2 "$@"; }
 	contains "$(sets status)" "it had 1 stores, and needs all its 3 until 'sets repair'"
 	sets repair
 	unplug a
-	same "$(sls "$G")" $'f\ng'
+	same "$(sls "$G" | sort)" $'f\ng'
 	configure "$SETS_HOME" "store = east $PWD/b" "store = west $PWD/c"
 	same "$(scat "$G/g")" two
 }
@@ -256,7 +271,7 @@ elsewhere() { SETS_HOME=$SETS_HOME.2 "$@"; }
 	printf 'new\nmore\n' >expected
 	eventually held_by expected 'a b c'
 	sets sync
-	same "$(elsewhere sls "$G")" $'f\nh'
+	same "$(elsewhere sls "$G" | sort)" $'f\nh'
 	same "$(find "$SETS_HOME"/state/{groups,pending} -type f ! -name sets-group.txt)" ''
 }
 
@@ -277,6 +292,51 @@ contains_status() { [[ $(sets status 2>&1) == *"$1"* ]]; }
 	same "$(scat "$G/team/.Vault/private-name")" top-secret-words
 }
 
+@test "in a vault, the loser of a conflict gets a name, and both versions stay whole" {
+	sets key new me --no-passphrase
+	sets vault init "$G/team" link
+	mkdir -m 700 "$SETS_HOME.2/data" && cp -rp "$SETS_HOME/data/keys" "$SETS_HOME.2/data/"
+	elsewhere sets vault join "$G/team" "$(sets vault fingerprint "$G/team")" link2
+	V=$G/team/.Vault
+	head -c 600K /dev/urandom >big
+	sets cp big one "$V/"
+	sets sync
+	# change DIRECTORY WORD OFFSET
+	change='echo $2 >$1/one; mkdir $1/d; echo $2 >$1/d/$2
+		echo $2 | dd of=$1/big bs=1 seek=$3 conv=notrunc status=none'
+	elsewhere scat "$V/big" >/dev/null
+	unplug a b
+	elsewhere shim bash -ec "$change" - "$G/.EventualConsistency/team/.Vault" left 0
+	elsewhere sets stop
+	plug a b
+	unplug c
+	shim bash -ec "$change" - "$V" right 300000
+	sets stop
+	plug c
+	run -1 elsewhere sets sync
+	contains "$output" 'lost a conflict'
+
+	mkdir left right
+	cp big left/ && bash -ec "$change" - left left 0
+	cp big right/ && bash -ec "$change" - right right 300000
+	same "$(scat "$V/one*" | sort)" $'left\nright'
+	sums() { cksum "$@" | cut -d' ' -f1 | sort; }
+	same "$(shim bash -c "cksum $V/big*" | cut -d' ' -f1 | sort)" "$(sums {left,right}/big)"
+	run -1 sets vault verify --prune --adopt "$G/team"
+	[[ $output == *big.conflict-????????': this version lost a conflict'*'nothing was pruned'* ]]
+	same "$(scat "$V/{d,recovered-*}/*" | sort)" $'left\nright'
+	sets vault export "$G/team" out
+	same "$(sums out/big*)" "$(sums {left,right}/big)"
+
+	shim bash -ec "cd $V; echo more >>\$(echo one.conflict-*); rm one big; mv big.conflict-* kept"
+	same "$(scat "$V/one*" | tail -n1)" more
+	shim cmp "$V/kept" out/big.conflict-*
+	shim bash -ec "rm $V/one.*"
+	same "$(sls "$V" | grep -v recovered | sort)" $'d\nkept'
+	sets vault accept "$G/team"
+	sets vault verify "$G/team"
+}
+
 @test "a group in format 1 is read, and a later format is refused" {
 	tar xzmf "$BATS_TEST_DIRNAME/../samples/group/format-1.tar.gz"
 	same "$(sgrep -r . "$G" | sort)" "$(printf '%s\n' "$G"/{.dir/hello.txt:hello,changed:new,west:west})"
@@ -289,7 +349,7 @@ contains_status() { [[ $(sets status 2>&1) == *"$1"* ]]; }
 
 @test "a config file is read as users write it" {
 	deep=$PWD/$(printf 'd%.0s' {1..200})/'with space'
-	printf '\xef\xbb\xbf[ GROUP g ]  ; ours\r\n\r\n\tStore: East,  %s/ ; long\r\n store = east "~/b"\r\nREP-LEVEL=2' \
+	printf '\xef\xbb\xbf[ GROUP g ]  ; ours\r\n\r\n\tStore: East,  %s/ ; long\r\n store = east "~/b"\r\nREP-LEVEL="2"' \
 		"$deep" >"$SETS_HOME/config"
 	put .Site=EAST/f <one
 	same "$(holders one "$deep" "$HOME/b")" "$deep $HOME/b"
@@ -319,6 +379,7 @@ contains_status() { [[ $(sets status 2>&1) == *"$1"* ]]; }
 		[group G]|4: there is already a group g
 		[group]|4: expected [group NAME]
 		[groups h]|4: unknown section [groups h]
+		# old Mac\rstore = west /b|4: a line ends in CR alone
 		[group h|4: expected KEY = VALUE
 		store = west /$(printf 'x%.0s' {1..9000})|4: the line is over 8192 bytes
 	END

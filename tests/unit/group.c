@@ -147,9 +147,17 @@ static void start_writer(size_t index)
 	free(journal);
 }
 
+static void print_fault(struct sets_group_tally *tally, const char *path, const char *text,
+			bool fault)
+{
+	(void)tally;
+	if (fault)
+		print_message("%s: %s\n", path, text);
+}
+
 static int repair(size_t index)
 {
-	struct sets_group_tally tally = {0};
+	struct sets_group_tally tally = {.tell = print_fault};
 
 	sets_call_init(&call);
 	if (sets_group_settle(sets_group_of(writers[index].store), &call, "", SETS_GROUP_TREE,
@@ -408,6 +416,8 @@ static void no_acknowledged_write_is_lost_or_unseen(void **state)
 
 	(void)state;
 	for (unsigned seed = 1; seed <= (asked ? strtoul(asked, NULL, 10) : 4); seed++) {
+		if (asked)
+			print_message("seed %u\n", seed);
 		rig_seed(seed);
 		model = (struct model){0};
 		start_writers(2 + seed % (STORES_MAX - 1));
@@ -423,6 +433,61 @@ static void no_acknowledged_write_is_lost_or_unseen(void **state)
 	}
 	print_message("%u exact reads, %u refusals, %u conflicts\n", exact_reads, refusals, kept);
 	assert_true(exact_reads > 40 && refusals > 5);
+}
+
+static void a_replaced_write_leaves_the_journal_though_a_store_fails(void **state)
+{
+	struct sets_store *store;
+	char version[SETS_VERSION_MAX];
+	struct tokens tokens;
+
+	(void)state;
+	start_writers(3);
+	store = writers[0].store;
+	for (uint16_t token = 0; token < 3; token++) {
+		sets_call_init(&call);
+		call.placement.sync = token == 1 ? 1 : 1 + 3;
+		assert_ok(read_tokens(store, &call, "f", &tokens, version));
+		assert_ok(append(store, &call, "f", &tokens, version, token));
+	}
+	sets_groups_quiesce();
+	writers[0].routes[0]->countdown = 1;
+	sets_call_init(&call);
+	assert_int_equal(sets_group_settle(sets_group_of(store), &call, "f", 0,
+					   &(struct sets_group_tally){0}),
+			 -1);
+
+	sets_call_init(&call);
+	assert_ok(sets_store_remove(writers[1].store, &call, "f", false));
+	assert_ok(repair(1));
+	heal();
+	assert_ok(read_tokens(store, &call, "f", &tokens, version));
+	assert_int_equal(tokens.count, 0);
+	stop_writers();
+}
+
+static void a_head_in_the_journal_has_a_copy_there(void **state)
+{
+	char version[SETS_VERSION_MAX];
+	struct tokens tokens;
+
+	(void)state;
+	start_writers(3);
+	for (uint16_t token = 0; token < 2; token++) {
+		sets_call_init(&call);
+		call.eventual = token;
+		assert_ok(read_tokens(writers[0].store, &call, "f", &tokens, version));
+		sets_groups_quiesce();
+		writers[0].routes[0]->cut = writers[0].routes[1]->cut = token;
+		assert_ok(append(writers[0].store, &call, "f", &tokens, version, token));
+	}
+	sets_groups_quiesce();
+	writers[0].routes[2]->cut = true;
+	sets_call_init(&call);
+	call.eventual = true;
+	assert_ok(read_tokens(writers[0].store, &call, "f", &tokens, version));
+	assert_int_equal(tokens.count, 2);
+	stop_writers();
 }
 
 #define APPENDS 60
@@ -595,6 +660,8 @@ int main(void)
 	const struct CMUnitTest tests[] = {
 		RIG_TEST(no_acknowledged_write_is_lost_or_unseen),
 		RIG_TEST(a_loser_whose_mode_was_changed_is_still_kept),
+		RIG_TEST(a_head_in_the_journal_has_a_copy_there),
+		RIG_TEST(a_replaced_write_leaves_the_journal_though_a_store_fails),
 		RIG_TEST(writers_at_the_same_moment_lose_nothing),
 		RIG_TEST(ancestry_is_forgotten_only_when_no_store_needs_it),
 		RIG_TEST(a_read_takes_the_copy_that_was_measured_to_be_fastest),
