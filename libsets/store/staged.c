@@ -97,7 +97,10 @@ static int commit_once(struct sets_store *store, struct sets_call *call, const c
 
 	if (!temporary)
 		return -1;
-	bool put = !stager->put(store, call, temporary, path, change, st);
+	/* There is no old file whose mode or bytes are worth asking about. */
+	struct sets_change sent = *change;
+	sent.exclusive |= change->own_name;
+	bool put = !stager->put(store, call, temporary, path, &sent, st);
 	bool failed = !put || check_size(call, change->content, st->size) ||
 		      (!change->own_name && sets_rule_commit(store, call, path, change) < 0) ||
 		      move_file(store, call, temporary, path, !change->exclusive);
