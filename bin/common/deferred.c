@@ -14,13 +14,14 @@
 #include <zstd.h>
 #include <zstd_errors.h>
 
-#define ZSTD_FUNCTIONS(F)                                                                          \
-	F(ZSTD_CCtx_setParameter)                                                                  \
-	F(ZSTD_DCtx_setParameter) F(ZSTD_compress) F(ZSTD_compressBound) F(ZSTD_compressStream2)   \
-		F(ZSTD_createCCtx) F(ZSTD_createDCtx) F(ZSTD_dParam_getBounds) F(ZSTD_decompress)  \
-			F(ZSTD_decompressDCtx) F(ZSTD_decompressStream) F(ZSTD_freeCCtx)           \
-				F(ZSTD_freeDCtx) F(ZSTD_getErrorCode) F(ZSTD_getErrorName)         \
-					F(ZSTD_isError)
+/* clang-format off */
+#define ZSTD_FUNCTIONS(F) \
+	F(ZSTD_CCtx_setParameter) F(ZSTD_DCtx_setParameter) F(ZSTD_compress) \
+	F(ZSTD_compressBound) F(ZSTD_compressStream2) F(ZSTD_createCCtx) F(ZSTD_createDCtx) \
+	F(ZSTD_dParam_getBounds) F(ZSTD_decompress) F(ZSTD_decompressDCtx) \
+	F(ZSTD_decompressStream) F(ZSTD_freeCCtx) F(ZSTD_freeDCtx) F(ZSTD_getErrorCode) \
+	F(ZSTD_getErrorName) F(ZSTD_isError)
+/* clang-format on */
 #define ISAL_FUNCTIONS(F) F(crc32_gzip_refl) F(isal_inflate) F(isal_inflate_init)
 #define XXHASH_FUNCTIONS(F) F(XXH64)
 SETS_LIBRARY(zstd, "libzstd.so.1", ZSTD_FUNCTIONS);

@@ -9,10 +9,11 @@
 #include <stdio.h>
 #include <time.h>
 
-#define FUNCTIONS(F)                                                                               \
-	F(json_delete)                                                                             \
-	F(json_dump_callback) F(json_integer) F(json_null) F(json_object)                          \
-		F(json_object_set_new_nocheck) F(json_sprintf) F(json_string)
+/* clang-format off */
+#define FUNCTIONS(F) \
+	F(json_delete) F(json_dump_callback) F(json_integer) F(json_null) F(json_object) \
+	F(json_object_set_new_nocheck) F(json_sprintf) F(json_string)
+/* clang-format on */
 SETS_LIBRARY(lib, "libjansson.so.4", FUNCTIONS);
 
 static void set(json_t *object, const char *key, json_t *value)

@@ -84,7 +84,8 @@ class Case:
 
     def pattern(self, dialect):
         if dialect == "F":
-            return "" if self.rng.random() < 0.03 and not (self.words and self.utf8) else self.word(3)
+            empty = self.rng.random() < 0.03 and not (self.words and self.utf8)
+            return "" if empty else self.word(3)
         if self.rng.random() < 0.08:
             group = self.rng.choice(["[ab]", "a*b", r"\w", "ab*", "."])
             group = r"\(" + group + r"\)" if dialect == "G" else "(" + group + ")"

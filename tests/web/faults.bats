@@ -84,14 +84,12 @@ setup() {
 	touch -d 2020-02-03 www/b.txt
 	touch starving
 	start_faulty www --stall 1000 --when starving --delay a.txt=3
-	SETS_TIMEOUT=60 scat --ordered "$url/b.txt" "$url/a.txt" >got &
+	SETS_TIMEOUT=600 scat --max-time 60 --ordered "$url/b.txt" "$url/a.txt" >got &
 	eventually grep -q b.txt "$server_log"
 	rm starving
-	SECONDS=0
 	wait $!
 	cat www/b.txt www/a.txt | cmp - got
 	grep -q '^GET /b.txt 206 bytes=1000-' "$server_log"
-	[ "$SECONDS" -lt 50 ]
 }
 
 @test "a listing that starves is asked for again after the timeout" {

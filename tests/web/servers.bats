@@ -51,10 +51,9 @@ $url/sub/deep/c.c:needle c"
 @test "no stream is forgotten when others start beside it" {
 	need nginx
 	start_nginx www --tls
-	export SSL_CERT_FILE=$ca_file
 	# A race: about one search in fifty met it.
 	for _ in $(seq 60); do
-		sgrep -l needle "$url/**/*.{txt,c}" >>found
+		SSL_CERT_FILE=$ca_file sgrep -l needle "$url/**/*.{txt,c}" >>found
 	done
 	same "$(wc -l <found)" 180
 }
