@@ -214,9 +214,9 @@ static int attempt(struct sets_call *call, void *arg)
 	return result;
 }
 
-static void run(void *arg)
+/* It takes the node's lock, and returns with it. */
+static void carry_out(struct sets_pull *pull)
 {
-	struct sets_pull *pull = arg;
 	struct sets_source *source = pull->source;
 	struct sets_node *node = source->node;
 	int result = sets_origin_run(source->origin, &pull->call, &pull->turn, attempt, pull);
@@ -237,9 +237,17 @@ static void run(void *arg)
 	}
 	if (pull->opening && pull->call.error == ENOENT && !(source->flags & SETS_OPEN_DIR))
 		sets_node_learn(node, NULL, pull->asked);
+}
+
+static void run(void *arg)
+{
+	struct sets_pull *pull = arg;
+	struct sets_source *source = pull->source;
+
+	carry_out(pull);
 	sets_pull_release(pull);
-	pthread_mutex_unlock(&node->lock);
-	pthread_cond_broadcast(&node->news);
+	pthread_mutex_unlock(&source->node->lock);
+	pthread_cond_broadcast(&source->node->news);
 	sets_source_release(source);
 }
 
@@ -259,7 +267,7 @@ static struct sets_pull *new_pull(struct sets_source *source, struct sets_body *
 		.next = range.start,
 		.end = range.end,
 		.tried_from = -1,
-		.references = 2,
+		.references = 1,
 		.opening = opening,
 		.early = opening && urgency == SETS_PREFETCH};
 	pull->call.stop = &pull->stop;
@@ -268,7 +276,6 @@ static struct sets_pull *new_pull(struct sets_source *source, struct sets_body *
 
 static struct sets_pull *enlist(struct sets_pull *pull)
 {
-	atomic_fetch_add(&pull->source->references, 1);
 	if (pull->body)
 		pull->body->references++;
 	if (pull->opening)
@@ -286,8 +293,11 @@ struct sets_pull *sets_pull_start(struct sets_source *source, struct sets_call *
 	/* The thread does nothing with the pull's body until it has the lock that we hold. */
 	int error = pull ? sets_task_start(run, pull) : ENOMEM;
 
-	if (!error)
+	if (!error) {
+		pull->references++;
+		atomic_fetch_add(&source->references, 1);
 		return enlist(pull);
+	}
 	free(pull);
 	sets_fail(call, error == EAGAIN ? ENOMEM : error, "setsd cannot start a thread: %s",
 		  strerror(error));
@@ -309,7 +319,7 @@ struct sets_pull *sets_pull_open_here(struct sets_source *source, struct sets_ca
 	pull->call.deadline = call->deadline;
 	enlist(pull);
 	pthread_mutex_unlock(&source->node->lock);
-	run(pull);
-	pthread_mutex_lock(&source->node->lock);
+	carry_out(pull);
+	pthread_cond_broadcast(&source->node->news);
 	return pull;
 }
