@@ -8,7 +8,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#define SETS_LEAD_FIRST 32
+#define SETS_LEAD_FIRST 64
 #define SETS_LEAD_MOST 512 /* as many as HTTP/2 carries at once */
 
 struct sets_lead {

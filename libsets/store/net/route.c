@@ -7,7 +7,8 @@
 
 #include <string.h>
 
-#define BRIEF_MAX (64 << 10)
+/* A longer reply is timed as it arrives, for a first idea of the link. */
+#define BRIEF_MAX (24 << 10)
 
 static void note_activity(struct sets_transfer *transfer)
 {
