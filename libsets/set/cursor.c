@@ -277,7 +277,10 @@ static bool is_repeat(struct sets_cursor *cursor, const struct sets_member *memb
 static void put_in_slot(struct sets_cursor *cursor, struct sets_slot *slot,
 			struct sets_member *member)
 {
-	if (is_repeat(cursor, member)) {
+	/* Which half of a union keeps a name is settled in their order, by give_turn(). */
+	bool unsettled = member->source->from && !member->job && !slot->turn;
+
+	if (!unsettled && is_repeat(cursor, member)) {
 		sets_release(member);
 		return;
 	}
@@ -331,15 +334,25 @@ static void split(struct sets_cursor *cursor, struct sets_slot *slot)
 	}
 }
 
+static void give_turn(struct sets_cursor *cursor, struct sets_slot *slot)
+{
+	slot->turn = ++cursor->turns;
+	for (struct sets_member *member; (member = sets_batch_take(&slot->held));) {
+		if (member->source->from && is_repeat(cursor, member)) {
+			slot->members--;
+			sets_release(member);
+		} else {
+			enqueue(cursor, member);
+		}
+	}
+	cursor->backlog += slot->members;
+}
+
 static void advance_frontier(struct sets_cursor *cursor)
 {
 	for (struct sets_slot *slot; (slot = cursor->frontier); cursor->frontier = slot->next) {
-		if (!slot->turn && !(slot->jobs && cursor->order == SETS_ORDER_CLASSIC)) {
-			slot->turn = ++cursor->turns;
-			cursor->backlog += slot->members;
-			while (slot->held.first)
-				enqueue(cursor, sets_batch_take(&slot->held));
-		}
+		if (!slot->turn && !(slot->jobs && cursor->order == SETS_ORDER_CLASSIC))
+			give_turn(cursor, slot);
 		if (slot->jobs)
 			return;
 	}

@@ -231,6 +231,26 @@ static void algebra(void **state)
 	expect(longer, "b.c d/c.c ./b.h");
 }
 
+static bool dawdle(struct sets_member *member, void *arg)
+{
+	(void)member;
+	(void)arg;
+	usleep(20000);
+	return true;
+}
+
+static void an_ordered_union_keeps_the_first_half_though_it_is_slower(void **state)
+{
+	struct sets_set *c = open_sorted("*.c"), *b = open_sorted("./b.*");
+	struct sets_set *slow = sets_subset(c, dawdle, NULL, NULL);
+
+	(void)state;
+	expect(sets_union(slow, b, NULL), "a.c b.c ./b.h");
+	sets_close(slow);
+	sets_close(c);
+	sets_close(b);
+}
+
 static void a_failed_listing_survives_algebra(void **state)
 {
 	struct sets_set *c = open_sorted("*.c"), *broken = open_sorted("{.,gone}/a*");
@@ -507,6 +527,7 @@ int main(void)
 		TEST(answers_wait_only_when_asked_to),
 		TEST(closing_ends_a_program),
 		TEST(algebra),
+		TEST(an_ordered_union_keeps_the_first_half_though_it_is_slower),
 		TEST(a_failed_listing_survives_algebra),
 		TEST(a_large_union_has_no_duplicates),
 		TEST(ranks_order_what_is_known),
